@@ -1,0 +1,13 @@
+"""Errors whose message is meant for the user: it names the cause and the remedy."""
+
+
+class BilateraError(Exception):
+    """The base of every error that Bilatera raises on purpose."""
+
+
+class InputError(BilateraError):
+    """The input is at fault, so trying again with the same input is pointless."""
+
+
+class BundleError(BilateraError):
+    """A model bundle is missing, damaged or of a format that this version cannot read."""

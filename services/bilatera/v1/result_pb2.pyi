@@ -1,0 +1,209 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class StudyStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STUDY_STATUS_UNSPECIFIED: _ClassVar[StudyStatus]
+    STUDY_STATUS_SCREENED: _ClassVar[StudyStatus]
+    STUDY_STATUS_PARTIAL: _ClassVar[StudyStatus]
+    STUDY_STATUS_REFUSED: _ClassVar[StudyStatus]
+    STUDY_STATUS_FAILED: _ClassVar[StudyStatus]
+
+class Standing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STANDING_UNSPECIFIED: _ClassVar[Standing]
+    STANDING_VALIDATED: _ClassVar[Standing]
+    STANDING_UNVALIDATED: _ClassVar[Standing]
+    STANDING_NOT_ASSESSABLE: _ClassVar[Standing]
+
+class Side(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SIDE_UNSPECIFIED: _ClassVar[Side]
+    SIDE_LEFT: _ClassVar[Side]
+    SIDE_RIGHT: _ClassVar[Side]
+
+class View(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VIEW_UNSPECIFIED: _ClassVar[View]
+    VIEW_CC: _ClassVar[View]
+    VIEW_MLO: _ClassVar[View]
+
+class ImageUse(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    IMAGE_USE_UNSPECIFIED: _ClassVar[ImageUse]
+    IMAGE_USE_USED: _ClassVar[ImageUse]
+    IMAGE_USE_SKIPPED: _ClassVar[ImageUse]
+    IMAGE_USE_REFUSED: _ClassVar[ImageUse]
+STUDY_STATUS_UNSPECIFIED: StudyStatus
+STUDY_STATUS_SCREENED: StudyStatus
+STUDY_STATUS_PARTIAL: StudyStatus
+STUDY_STATUS_REFUSED: StudyStatus
+STUDY_STATUS_FAILED: StudyStatus
+STANDING_UNSPECIFIED: Standing
+STANDING_VALIDATED: Standing
+STANDING_UNVALIDATED: Standing
+STANDING_NOT_ASSESSABLE: Standing
+SIDE_UNSPECIFIED: Side
+SIDE_LEFT: Side
+SIDE_RIGHT: Side
+VIEW_UNSPECIFIED: View
+VIEW_CC: View
+VIEW_MLO: View
+IMAGE_USE_UNSPECIFIED: ImageUse
+IMAGE_USE_USED: ImageUse
+IMAGE_USE_SKIPPED: ImageUse
+IMAGE_USE_REFUSED: ImageUse
+
+class StudyResult(_message.Message):
+    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    STUDY_DATE_FIELD_NUMBER: _ClassVar[int]
+    SCANNER_FIELD_NUMBER: _ClassVar[int]
+    STUDY_NAME_FIELD_NUMBER: _ClassVar[int]
+    IDENTIFIERS_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
+    SOFTWARE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    INPUT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    notice: str
+    study_instance_uid: str
+    status: StudyStatus
+    reason: str
+    study_date: str
+    scanner: str
+    study_name: str
+    identifiers: Identifiers
+    bundle: BundleReference
+    software_version: str
+    input_digest: str
+    images: _containers.RepeatedCompositeFieldContainer[ImageRecord]
+    stages: _containers.RepeatedCompositeFieldContainer[StageResult]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Identifiers(_message.Message):
+    __slots__ = ("patient_id", "accession_number")
+    PATIENT_ID_FIELD_NUMBER: _ClassVar[int]
+    ACCESSION_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    patient_id: str
+    accession_number: str
+    def __init__(self, patient_id: _Optional[str] = ..., accession_number: _Optional[str] = ...) -> None: ...
+
+class BundleReference(_message.Message):
+    __slots__ = ("name", "sha256")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    sha256: str
+    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ...) -> None: ...
+
+class ImageRecord(_message.Message):
+    __slots__ = ("id", "file_name", "sop_instance_uid", "use", "reason", "side", "view", "paired", "rows", "columns", "row_spacing_mm", "column_spacing_mm", "spacing_assumed", "synthetic")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    SOP_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
+    USE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    SIDE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    PAIRED_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROW_SPACING_MM_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_SPACING_MM_FIELD_NUMBER: _ClassVar[int]
+    SPACING_ASSUMED_FIELD_NUMBER: _ClassVar[int]
+    SYNTHETIC_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    file_name: str
+    sop_instance_uid: str
+    use: ImageUse
+    reason: str
+    side: Side
+    view: View
+    paired: bool
+    rows: int
+    columns: int
+    row_spacing_mm: float
+    column_spacing_mm: float
+    spacing_assumed: bool
+    synthetic: bool
+    def __init__(self, id: _Optional[str] = ..., file_name: _Optional[str] = ..., sop_instance_uid: _Optional[str] = ..., use: _Optional[_Union[ImageUse, str]] = ..., reason: _Optional[str] = ..., side: _Optional[_Union[Side, str]] = ..., view: _Optional[_Union[View, str]] = ..., paired: _Optional[bool] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., row_spacing_mm: _Optional[float] = ..., column_spacing_mm: _Optional[float] = ..., spacing_assumed: _Optional[bool] = ..., synthetic: _Optional[bool] = ...) -> None: ...
+
+class StageResult(_message.Message):
+    __slots__ = ("name", "left", "right", "validation")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    RIGHT_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    left: BreastResult
+    right: BreastResult
+    validation: Validation
+    def __init__(self, name: _Optional[str] = ..., left: _Optional[_Union[BreastResult, _Mapping]] = ..., right: _Optional[_Union[BreastResult, _Mapping]] = ..., validation: _Optional[_Union[Validation, _Mapping]] = ...) -> None: ...
+
+class Validation(_message.Message):
+    __slots__ = ("finding", "threshold", "auc", "auc_low", "auc_high", "population")
+    FINDING_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    AUC_FIELD_NUMBER: _ClassVar[int]
+    AUC_LOW_FIELD_NUMBER: _ClassVar[int]
+    AUC_HIGH_FIELD_NUMBER: _ClassVar[int]
+    POPULATION_FIELD_NUMBER: _ClassVar[int]
+    finding: str
+    threshold: float
+    auc: float
+    auc_low: float
+    auc_high: float
+    population: str
+    def __init__(self, finding: _Optional[str] = ..., threshold: _Optional[float] = ..., auc: _Optional[float] = ..., auc_low: _Optional[float] = ..., auc_high: _Optional[float] = ..., population: _Optional[str] = ...) -> None: ...
+
+class BreastResult(_message.Message):
+    __slots__ = ("standing", "score", "flagged", "reason", "maps", "marks")
+    STANDING_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    FLAGGED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MAPS_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    standing: Standing
+    score: float
+    flagged: bool
+    reason: str
+    maps: _containers.RepeatedCompositeFieldContainer[MapRecord]
+    marks: _containers.RepeatedCompositeFieldContainer[Mark]
+    def __init__(self, standing: _Optional[_Union[Standing, str]] = ..., score: _Optional[float] = ..., flagged: _Optional[bool] = ..., reason: _Optional[str] = ..., maps: _Optional[_Iterable[_Union[MapRecord, _Mapping]]] = ..., marks: _Optional[_Iterable[_Union[Mark, _Mapping]]] = ...) -> None: ...
+
+class MapRecord(_message.Message):
+    __slots__ = ("image_id", "file")
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    image_id: str
+    file: str
+    def __init__(self, image_id: _Optional[str] = ..., file: _Optional[str] = ...) -> None: ...
+
+class Mark(_message.Message):
+    __slots__ = ("image_id", "row", "column", "label", "score")
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    ROW_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    image_id: str
+    row: float
+    column: float
+    label: str
+    score: float
+    def __init__(self, image_id: _Optional[str] = ..., row: _Optional[float] = ..., column: _Optional[float] = ..., label: _Optional[str] = ..., score: _Optional[float] = ...) -> None: ...
