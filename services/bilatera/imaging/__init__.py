@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the breast mask and frame, the RCDT and the phantom."""

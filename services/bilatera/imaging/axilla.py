@@ -1,0 +1,34 @@
+"""Where the nipple and the axilla are in the frame of an MLO view."""
+
+import numpy as np
+
+from bilatera.imaging.frame import Frame
+from bilatera.imaging.types import Mask
+
+NIPPLE_CLEARANCE_MM = 40.0
+
+
+def nipple(frame: Frame) -> tuple[int, int]:
+    """The (row, column) of the point that lies farthest out and down from the pectoral muscle.
+
+    It is an estimate from the outline alone; `NIPPLE_CLEARANCE_MM` allows for its error.
+    """
+    rows, columns = np.nonzero(frame.mask)
+    # A fold of abdomen can hang lower still, but it stays near the chest wall.
+    farthest = np.argmax((columns + 0.35 * rows) * (columns >= 0.6 * columns.max()))
+    return int(rows[farthest]), int(columns[farthest])
+
+
+def axilla(frame: Frame) -> Mask:
+    """The upper corner at the chest wall: over and just in front of the pectoral muscle.
+
+    It is a bulging triangle at the top of the chest wall. It reaches 70% of the way down to the
+    nipple and 80% of the way out to it, and keeps clear of the nipple.
+    """
+    nipple_row, nipple_column = nipple(frame)
+    top = int(np.argmax(frame.mask.any(axis=1)))
+    rows, columns = np.ogrid[: frame.canvas.rows, : frame.canvas.columns]
+    down = np.abs(rows - top) / max(0.7 * (nipple_row - top), 1)
+    out = columns / max(0.8 * nipple_column, 1)
+    from_nipple_mm = np.hypot(rows - nipple_row, columns - nipple_column) * frame.canvas.spacing_mm
+    return np.asarray(frame.mask & (down**1.4 + out**1.4 < 1) & (from_nipple_mm > NIPPLE_CLEARANCE_MM))

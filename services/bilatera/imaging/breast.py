@@ -1,0 +1,129 @@
+"""From a stored image to the breast alone: the one preprocessing path of training and serving."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from bilatera.errors import InputError
+from bilatera.imaging.frame import Affine, Canvas, Frame, scaling, warp
+from bilatera.imaging.mask import MASK_SPACING_MM, breast_mask, eroded
+from bilatera.imaging.types import Image, Mask
+
+DETAIL_MM = 0.2
+"""The finest spacing that is kept, unless a model asks for more."""
+
+_FAT, _DENSE = 0.12, 0.8
+
+
+@dataclass(frozen=True)
+class Breast:
+    """One image's breast, cut out, turned and normalised. `frame` puts it on a canvas."""
+
+    pixels: Image
+    mask: Mask
+    spacing_mm: tuple[float, float]
+    stored_from_pixels: Affine
+    stored_shape: tuple[int, int]
+    chest_wall_right: bool
+    """Whether the chest wall is at the right of the stored image (the bottom of a transposed one)."""
+
+    @property
+    def area_mm2(self) -> float:
+        return int(np.count_nonzero(self.mask)) * self.spacing_mm[0] * self.spacing_mm[1]
+
+    @property
+    def extent_mm(self) -> tuple[float, float]:
+        """Height along the chest wall, and width from it."""
+        return self.mask.shape[0] * self.spacing_mm[0], self.mask.shape[1] * self.spacing_mm[1]
+
+    def frame(self, canvas: Canvas) -> Frame:
+        """Put the breast against the canvas's left edge, its centroid as near mid-height as fits.
+
+        Pass `canvas.holding(...)` of the study's breasts, or an outsize breast is cut off.
+        """
+        y, x = (spacing / canvas.spacing_mm for spacing in self.spacing_mm)
+        widths = np.count_nonzero(self.mask, axis=1)
+        centroid = float(np.average(np.arange(len(widths)) + 0.5, weights=widths)) * y
+        top = max(0.0, min(canvas.rows / 2 - centroid, canvas.rows - len(widths) * y))
+        placed = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2 + top], [0, 0, 1]])
+        return Frame(
+            canvas=canvas,
+            pixels=warp(self.pixels, placed, canvas.shape),
+            mask=warp(self.mask.astype(np.float32), placed, canvas.shape) > 0.5,
+            stored_from_canvas=self.stored_from_pixels @ np.linalg.inv(placed),
+            stored_shape=self.stored_shape,
+        )
+
+
+def find_breast(
+    stored: Image,
+    spacing_mm: tuple[float, float],
+    *,
+    transposed: bool = False,
+    upside_down: bool = False,
+    detail_mm: float = DETAIL_MM,
+) -> Breast:
+    """Cut the breast out of a displayable image (tissue bright, on any scale).
+
+    `spacing_mm` is between rows, then between columns. The chest wall's side is read from the
+    pixels. The caller says whether the chest wall lies along a row (`transposed`), and whether the
+    head's end then comes last (`upside_down`). Raises `InputError` where the image shows no breast.
+    """
+    stored_shape = stored.shape[0], stored.shape[1]
+    if transposed:
+        stored, spacing_mm = stored.T, spacing_mm[::-1]
+    rows, columns = stored.shape
+    field_mm = rows * spacing_mm[0], columns * spacing_mm[1]
+    fine = _resized(
+        stored, (min(rows, round(field_mm[0] / detail_mm)), min(columns, round(field_mm[1] / detail_mm)))
+    )
+    coarse = _resized(fine, (round(field_mm[0] / MASK_SPACING_MM), round(field_mm[1] / MASK_SPACING_MM)))
+    if upside_down:
+        fine, coarse = fine[::-1], coarse[::-1]
+    outline, mirrored = breast_mask(coarse)
+    if mirrored:
+        fine, coarse, outline = fine[:, ::-1], coarse[:, ::-1], outline[:, ::-1]
+
+    mask = _resized(outline.astype(np.float32), fine.shape) > 0.5
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    box = np.s_[top : top + height, left : left + width]
+    cropped = np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
+    turned = np.array(
+        [
+            [-1, 0, columns - 1] if mirrored else [1, 0, 0],
+            [0, -1, rows - 1] if upside_down else [0, 1, 0],
+            [0, 0, 1],
+        ]
+    )
+    if transposed:
+        turned = turned[[1, 0, 2]]
+    return Breast(
+        pixels=_normalised(fine[box], coarse[eroded(outline, 4)]) * mask[box],
+        mask=mask[box].copy(),
+        spacing_mm=(field_mm[0] / fine.shape[0], field_mm[1] / fine.shape[1]),
+        stored_from_pixels=turned @ scaling(fine.shape, stored.shape) @ cropped,
+        stored_shape=stored_shape,
+        chest_wall_right=mirrored,
+    )
+
+
+def _resized(image: Image, shape: tuple[int, ...]) -> Image:
+    shrinks = shape[0] <= image.shape[0] and shape[1] <= image.shape[1]
+    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, (max(shape[1], 1), max(shape[0], 1)), interpolation=method))
+
+
+def _normalised(pixels: Image, tissue: Image) -> Image:
+    """Put the tissue's 2nd and 99th percentiles at 0.12 and 0.8.
+
+    Both ends roll off and do not clip: nodes and masses are often the brightest thing in the
+    image, and the fat under the skin is the darkest.
+    """
+    low, high = np.percentile(tissue, (2, 99)).tolist()
+    if high <= low:
+        raise InputError("the image is blank; export it again")
+    linear = _FAT + (_DENSE - _FAT) * (pixels - low) / (high - low)
+    toe = _FAT / (1 + np.maximum(_FAT - linear, 0) / _FAT) - _FAT
+    shoulder = (1 - _DENSE) * np.tanh(np.maximum(linear - _DENSE, 0) / (1 - _DENSE))
+    return np.asarray(np.clip(linear, _FAT, _DENSE) + toe + shoulder, dtype=np.float32)

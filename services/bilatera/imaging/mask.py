@@ -1,0 +1,154 @@
+"""Which pixels are breast, and on which side the chest wall is.
+
+Every threshold is relative to the image's own background and tissue, and every size is in
+millimetres, so film, windowed and unwindowed images take the same path.
+"""
+
+import cv2
+import numpy as np
+
+from bilatera.errors import InputError
+from bilatera.imaging.types import Image, Mask
+
+MASK_SPACING_MM = 0.5
+
+_NARROWEST_BREAST_MM = 11.0
+_WIDEST_TAPE_MM = 22.0
+_LONGEST_NIPPLE_MM = 14.0
+_END_MM = 6.0
+
+
+def breast_mask(image: Image) -> tuple[Mask, bool]:
+    """The breast in an image at `MASK_SPACING_MM`, and whether its chest wall is on the right."""
+    low, high = np.percentile(image, (1, 99))
+    if high <= low:
+        raise InputError("the image is blank; export it again")
+    levels = _without_bars(((image - low) / (high - low)).astype(np.float32))
+    smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0))
+    tissue = float(np.median(smooth[_thickest(smooth > _otsu(smooth))]))
+    background = _background(smooth, tissue)
+    above = (levels - background) / max(tissue - background, 1e-6)
+
+    body = _thickest(_filled(_opened(above > 0.04, 1.5)))
+    columns = np.flatnonzero(body.any(axis=0))
+    # The chest wall is the tall, straight end; the nipple's end tapers.
+    weights = np.clip(above, 0, 1).sum(axis=0, where=body)[columns]
+    near = _pixels(_END_MM)
+    on_right = bool(weights[-near:].sum() > weights[:near].sum())
+
+    turn = np.s_[:, ::-1] if on_right else np.s_[:, :]
+    wall = body.shape[1] - 1 - columns[-1] if on_right else columns[0]
+    mask = np.zeros_like(body)
+    mask[turn][:, wall:] = _trimmed(body[turn][:, wall:])
+    _check(mask, levels)
+    return mask, on_right
+
+
+def eroded(mask: Mask, distance_mm: float) -> Mask:
+    """The pixels of a mask at `MASK_SPACING_MM` that lie deeper than a distance."""
+    return _depth(mask) > distance_mm
+
+
+def _without_bars(levels: Image) -> Image:
+    """Blank film borders and collimator edges: bright bars that cross the image and end in a step."""
+    cleaned = levels.copy()
+    gap = _pixels(2)
+    for lines, cleaned_lines in ((levels, cleaned), (levels.T, cleaned.T)):
+        bright = np.count_nonzero(lines > 0.6, axis=1) > 0.93 * lines.shape[1]
+        edges = np.flatnonzero(np.diff(bright, prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2):
+            bar = lines[start:stop].max(axis=0)
+            beside = [lines[index] for index in (start - gap, stop + gap - 1) if 0 <= index < len(lines)]
+            flat = np.ptp(np.percentile(bar, (10, 90))) < 0.1
+            steps = bool(beside) and all(np.median(bar - line) > 0.1 for line in beside)
+            # Blanking a bar that runs through the breast would lose all that lies on one side of it.
+            splits_breast = sum(np.mean(line > 0.15) > 0.15 for line in beside) == 2
+            if flat and steps and not splits_breast:
+                cleaned_lines[max(start - 1, 0) : stop + 1] = 0
+    return cleaned
+
+
+def _otsu(levels: Image) -> float:
+    grey = (np.clip(levels, 0, 1) * 255).astype(np.uint8)
+    return cv2.threshold(grey, 0, 255, cv2.THRESH_OTSU)[0] / 255
+
+
+def _background(smooth: Image, tissue: float) -> float:
+    """The level of air: dark and flat. A film has two such levels, padding and fog; this is the fog."""
+    relief = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8))
+    dark = smooth < 0.4 * tissue
+    if not dark.any():
+        return 0.0
+    flat = relief <= max(float(np.percentile(relief[dark], 25)), 0.012 * tissue)
+    return float(np.percentile(smooth[dark & flat], 90))
+
+
+def _trimmed(body: Mask) -> Mask:
+    """Cut off labels and tape that touch a breast whose chest wall is at column 0."""
+    width_mm = min(_WIDEST_TAPE_MM, float(_depth(body).max()))
+    # Tape along the top or bottom edge must not gain width from what lies beyond the image.
+    margin = _pixels(width_mm)
+    padded = np.pad(np.pad(body, ((0, 0), (margin, 0)), mode="edge"), 1)
+    core = _thickest(_opened(padded, width_mm / 2))[1:-1, margin + 1 : -1]
+    reach = _depth(~core)
+    count, parts = cv2.connectedComponents((body & (reach > 1)).astype(np.uint8))
+    wall_distance = np.broadcast_to(np.arange(body.shape[1]) * MASK_SPACING_MM, body.shape)
+    far = (reach > _LONGEST_NIPPLE_MM) & (wall_distance > _WIDEST_TAPE_MM)
+    foreign = np.bincount(parts[far], minlength=count) > 0
+    foreign[0] = False
+    return _thickest(body & ~foreign[parts])
+
+
+def _check(mask: Mask, levels: Image) -> None:
+    if _depth(mask).max() < _NARROWEST_BREAST_MM:
+        raise InputError("no breast is visible in the image; check the image and its pixel spacing")
+    if mask.mean() > 0.98:
+        raise InputError("no skin line is visible, so this is no whole view of a breast; check the image")
+    heights, widths = (sums[sums > 0] / sums.max() for sums in (mask.sum(axis=0), mask.sum(axis=1)))
+    if _taller_end(heights) < 0.45 and _taller_end(widths) > 0.85:
+        raise InputError("the chest wall is at the top or bottom; turn the image upright")
+    low, middle, high = np.percentile(levels[mask], (0, 40, 98))
+    if high - middle <= 0.002 * (high - low):
+        raise InputError(
+            "the bright part of the image is flat, as in a negative or an overexposed image; "
+            "export it with tissue bright on a dark background"
+        )
+
+
+def _taller_end(profile: Image) -> float:
+    near = _pixels(_END_MM)
+    return float(max(profile[:near].mean(), profile[-near:].mean()))
+
+
+def _pixels(length_mm: float) -> int:
+    return round(length_mm / MASK_SPACING_MM)
+
+
+def _depth(mask: Mask) -> Image:
+    """Millimetres to the nearest pixel outside the mask; the image's edge does not count as outside."""
+    distance = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    return np.asarray(distance * MASK_SPACING_MM, dtype=np.float32)
+
+
+def _opened(mask: Mask, radius_mm: float) -> Mask:
+    return mask & (_depth(~eroded(mask, radius_mm)) <= radius_mm + MASK_SPACING_MM)
+
+
+def _thickest(mask: Mask) -> Mask:
+    """The connected part that holds the widest disc: labels, bars and tape can be long, but are thin."""
+    if not mask.any():
+        raise InputError("no breast is visible in the image; check the image and its pixel spacing")
+    _, parts = cv2.connectedComponents(mask.astype(np.uint8))
+    deepest = np.argmax(_depth(np.pad(mask, 1))[1:-1, 1:-1])
+    return np.asarray(parts == parts.flat[deepest])
+
+
+def _filled(mask: Mask) -> Mask:
+    """Close holes, also those that open only onto the image's edge, as dark fat at the chest wall does."""
+    count, parts = cv2.connectedComponents((~mask).astype(np.uint8), connectivity=4)
+    areas = np.bincount(parts.ravel(), minlength=count) * MASK_SPACING_MM**2
+    air = np.zeros(count, dtype=bool)
+    air[parts[[0, 0, -1, -1], [0, -1, 0, -1]]] = True
+    air[np.concatenate([parts[0], parts[-1]])] = True
+    air[areas > 0.1 * mask.size * MASK_SPACING_MM**2] = True
+    return mask | ~air[parts]
