@@ -1,10 +1,19 @@
-"""What all tests share: seeded property tests, the real images, and no skips in CI."""
+"""What all tests share: the screened phantom, the real images, seeded properties and no skips in CI."""
 
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from bilatera.dicom.phantom import write_study
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.inference.signatures import Model
+from bilatera.intake.discover import find_studies
+from bilatera.stages.screen import screen_study
+from tests.support import phantom, scores
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -17,6 +26,46 @@ def mammograms():
     if not folder:
         pytest.skip("needs real images: set BILATERA_TEST_MAMMOGRAMS")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def runner():
+    return LocalRunner(Bundle.load())
+
+
+@pytest.fixture(scope="session")
+def screen(runner, tmp_path_factory):
+    """Screens the one study in some datasets or paths."""
+
+    def screen(*inputs):
+        if isinstance(inputs[0], dict):
+            write_study(inputs[0], folder := tmp_path_factory.mktemp("study"))
+            inputs = [folder]
+        (study,) = find_studies(inputs).studies
+        return screen_study(study, runner)
+
+    return screen
+
+
+@pytest.fixture(scope="session")
+def clean(screen):
+    return screen(phantom())
+
+
+@pytest.fixture(scope="session")
+def assert_same(clean, runner):
+    """The clean study's scores within 0.02, from the same pictures: a saturated score alone proves little."""
+    canvas = runner.bundle.canvas(Model.OCCULT)
+
+    def assert_same(screening):
+        assert scores(screening.result) == pytest.approx(scores(clean.result), abs=0.02)
+        for name, breast in clean.breasts.items():
+            frame = breast.frame(canvas)
+            assert (
+                np.abs(screening.breasts[name].frame(canvas).pixels - frame.pixels)[frame.mask].mean() < 0.015
+            )
+
+    return assert_same
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,6 +6,7 @@ millimetres, so film, windowed and unwindowed images take the same path.
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from bilatera.errors import InputError
 from bilatera.imaging.types import Image, Mask
@@ -13,23 +14,29 @@ from bilatera.imaging.types import Image, Mask
 MASK_SPACING_MM = 0.5
 
 _NARROWEST_BREAST_MM = 11.0
+_SHORTEST_BREAST_MM = 50.0
 _WIDEST_TAPE_MM = 22.0
 _LONGEST_NIPPLE_MM = 14.0
 _END_MM = 6.0
+# Of the way from air to typical tissue.
+_SKIN = 0.04
 
 
 def breast_mask(image: Image) -> tuple[Mask, bool]:
     """The breast in an image at `MASK_SPACING_MM`, and whether its chest wall is on the right."""
     low, high = np.percentile(image, (1, 99))
-    if high <= low:
+    if high - low <= 1e-5 * abs(high):
         raise InputError("the image is blank; export it again")
     levels = _without_bars(((image - low) / (high - low)).astype(np.float32))
-    smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0))
+    smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
     tissue = float(np.median(smooth[_thickest(smooth > _otsu(smooth))]))
-    background = _background(smooth, tissue)
+    relief = np.asarray(
+        cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) / tissue, dtype=np.float32
+    )
+    background = _background(smooth, relief, tissue)
     above = (levels - background) / max(tissue - background, 1e-6)
 
-    body = _thickest(_filled(_opened(above > 0.04, 1.5)))
+    body = _thickest(_filled(_opened(above > _SKIN, 1.5)))
     columns = np.flatnonzero(body.any(axis=0))
     # The chest wall is the tall, straight end; the nipple's end tapers.
     weights = np.clip(above, 0, 1).sum(axis=0, where=body)[columns]
@@ -40,7 +47,7 @@ def breast_mask(image: Image) -> tuple[Mask, bool]:
     wall = body.shape[1] - 1 - columns[-1] if on_right else columns[0]
     mask = np.zeros_like(body)
     mask[turn][:, wall:] = _trimmed(body[turn][:, wall:])
-    _check(mask, levels)
+    _check(mask, above, relief)
     return mask, on_right
 
 
@@ -64,7 +71,10 @@ def _without_bars(levels: Image) -> Image:
             # Blanking a bar that runs through the breast would lose all that lies on one side of it.
             splits_breast = sum(np.mean(line > 0.15) > 0.15 for line in beside) == 2
             if flat and steps and not splits_breast:
-                cleaned_lines[max(start - 1, 0) : stop + 1] = 0
+                cleaned_lines[start:stop] = 0
+                for rim, beyond in ((start - 1, start - 2), (stop, stop + 1)):
+                    if 0 <= beyond < len(lines) and np.median(lines[rim] - lines[beyond]) > 0.02:
+                        cleaned_lines[rim] = 0
     return cleaned
 
 
@@ -73,13 +83,12 @@ def _otsu(levels: Image) -> float:
     return cv2.threshold(grey, 0, 255, cv2.THRESH_OTSU)[0] / 255
 
 
-def _background(smooth: Image, tissue: float) -> float:
+def _background(smooth: Image, relief: Image, tissue: float) -> float:
     """The level of air: dark and flat. A film has two such levels, padding and fog; this is the fog."""
-    relief = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8))
     dark = smooth < 0.4 * tissue
     if not dark.any():
         return 0.0
-    flat = relief <= max(float(np.percentile(relief[dark], 25)), 0.012 * tissue)
+    flat = relief <= max(float(np.percentile(relief[dark], 25)), 0.012)
     return float(np.percentile(smooth[dark & flat], 90))
 
 
@@ -91,7 +100,7 @@ def _trimmed(body: Mask) -> Mask:
     padded = np.pad(np.pad(body, ((0, 0), (margin, 0)), mode="edge"), 1)
     core = _thickest(_opened(padded, width_mm / 2))[1:-1, margin + 1 : -1]
     reach = _depth(~core)
-    count, parts = cv2.connectedComponents((body & (reach > 1)).astype(np.uint8))
+    count, parts = _parts(body & (reach > 1))
     wall_distance = np.broadcast_to(np.arange(body.shape[1]) * MASK_SPACING_MM, body.shape)
     far = (reach > _LONGEST_NIPPLE_MM) & (wall_distance > _WIDEST_TAPE_MM)
     foreign = np.bincount(parts[far], minlength=count) > 0
@@ -99,15 +108,16 @@ def _trimmed(body: Mask) -> Mask:
     return _thickest(body & ~foreign[parts])
 
 
-def _check(mask: Mask, levels: Image) -> None:
-    if _depth(mask).max() < _NARROWEST_BREAST_MM:
+def _check(mask: Mask, above: Image, relief: Image) -> None:
+    length_mm = np.count_nonzero(mask.any(axis=1)) * MASK_SPACING_MM
+    if _depth(mask).max() < _NARROWEST_BREAST_MM or length_mm < _SHORTEST_BREAST_MM:
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
-    if mask.mean() > 0.98:
+    if mask.mean() > 0.98 or np.percentile(relief[~mask], 10) > 0.06:
         raise InputError("no skin line is visible, so this is no whole view of a breast; check the image")
     heights, widths = (sums[sums > 0] / sums.max() for sums in (mask.sum(axis=0), mask.sum(axis=1)))
     if _taller_end(heights) < 0.45 and _taller_end(widths) > 0.85:
         raise InputError("the chest wall is at the top or bottom; turn the image upright")
-    low, middle, high = np.percentile(levels[mask], (0, 40, 98))
+    low, middle, high = np.percentile(above[mask], (0, 40, 98))
     if high - middle <= 0.002 * (high - low):
         raise InputError(
             "the bright part of the image is flat, as in a negative or an overexposed image; "
@@ -134,21 +144,26 @@ def _opened(mask: Mask, radius_mm: float) -> Mask:
     return mask & (_depth(~eroded(mask, radius_mm)) <= radius_mm + MASK_SPACING_MM)
 
 
+def _parts(mask: Mask, connectivity: int = 8) -> tuple[int, NDArray[np.int32]]:
+    """How many labels there are, and each pixel's: 0 outside the mask, else its connected part's."""
+    count, parts = cv2.connectedComponents(mask.astype(np.uint8), connectivity=connectivity)
+    return count, np.asarray(parts, dtype=np.int32)
+
+
 def _thickest(mask: Mask) -> Mask:
     """The connected part that holds the widest disc: labels, bars and tape can be long, but are thin."""
     if not mask.any():
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
-    _, parts = cv2.connectedComponents(mask.astype(np.uint8))
+    _, parts = _parts(mask)
     deepest = np.argmax(_depth(np.pad(mask, 1))[1:-1, 1:-1])
     return np.asarray(parts == parts.flat[deepest])
 
 
 def _filled(mask: Mask) -> Mask:
     """Close holes, also those that open only onto the image's edge, as dark fat at the chest wall does."""
-    count, parts = cv2.connectedComponents((~mask).astype(np.uint8), connectivity=4)
+    count, parts = _parts(~mask, connectivity=4)
     areas = np.bincount(parts.ravel(), minlength=count) * MASK_SPACING_MM**2
     air = np.zeros(count, dtype=bool)
-    air[parts[[0, 0, -1, -1], [0, -1, 0, -1]]] = True
     air[np.concatenate([parts[0], parts[-1]])] = True
     air[areas > 0.1 * mask.size * MASK_SPACING_MM**2] = True
     return mask | ~air[parts]

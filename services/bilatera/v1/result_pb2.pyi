@@ -15,6 +15,14 @@ class StudyStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STUDY_STATUS_REFUSED: _ClassVar[StudyStatus]
     STUDY_STATUS_FAILED: _ClassVar[StudyStatus]
 
+class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REFUSAL_UNSPECIFIED: _ClassVar[Refusal]
+    REFUSAL_NO_USABLE_IMAGE: _ClassVar[Refusal]
+    REFUSAL_MIXED_PATIENTS: _ClassVar[Refusal]
+    REFUSAL_OVER_LIMIT: _ClassVar[Refusal]
+    REFUSAL_UNREADABLE_INPUT: _ClassVar[Refusal]
+
 class Standing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     STANDING_UNSPECIFIED: _ClassVar[Standing]
@@ -45,6 +53,11 @@ STUDY_STATUS_SCREENED: StudyStatus
 STUDY_STATUS_PARTIAL: StudyStatus
 STUDY_STATUS_REFUSED: StudyStatus
 STUDY_STATUS_FAILED: StudyStatus
+REFUSAL_UNSPECIFIED: Refusal
+REFUSAL_NO_USABLE_IMAGE: Refusal
+REFUSAL_MIXED_PATIENTS: Refusal
+REFUSAL_OVER_LIMIT: Refusal
+REFUSAL_UNREADABLE_INPUT: Refusal
 STANDING_UNSPECIFIED: Standing
 STANDING_VALIDATED: Standing
 STANDING_UNVALIDATED: Standing
@@ -61,7 +74,7 @@ IMAGE_USE_SKIPPED: ImageUse
 IMAGE_USE_REFUSED: ImageUse
 
 class StudyResult(_message.Message):
-    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes")
+    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +90,7 @@ class StudyResult(_message.Message):
     IMAGES_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     notice: str
     study_instance_uid: str
@@ -92,7 +106,8 @@ class StudyResult(_message.Message):
     images: _containers.RepeatedCompositeFieldContainer[ImageRecord]
     stages: _containers.RepeatedCompositeFieldContainer[StageResult]
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    refusal: Refusal
+    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ...) -> None: ...
 
 class Identifiers(_message.Message):
     __slots__ = ("patient_id", "accession_number")

@@ -1,0 +1,59 @@
+"""Opens DICOM files, tolerating what archives really hold: no preamble, no file meta, stray values."""
+
+import io
+import zlib
+from typing import IO, Any, BinaryIO, cast
+
+import pydicom
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_dataset, read_preamble
+from pydicom.multival import MultiValue
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+_HEADER_BYTES = 16 << 20
+
+
+def looks_like_dicom(start: bytes) -> bool:
+    """Whether a file's first 132 bytes hold the DICM prefix, or open with group 0002 or 0008."""
+    return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+
+
+def read_header_dataset(stream: IO[bytes]) -> Dataset:
+    """The attributes before the pixels, at a cost that the file's size does not raise."""
+    file = cast(BinaryIO, stream)
+    read_preamble(file, force=True)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
+    if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+        # pydicom would inflate the pixels too, whatever their size.
+        start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(_HEADER_BYTES), _HEADER_BYTES)
+        return read_dataset(
+            io.BytesIO(start), False, True, stop_when=lambda tag, _vr, _length: tag.group > 0x7000
+        )
+    file.seek(0)
+    return pydicom.dcmread(file, force=True, stop_before_pixels=True, defer_size=_HEADER_BYTES)
+
+
+def values(dataset: Dataset, keyword: str) -> list[Any]:
+    """An attribute's values or a sequence's items: none where it is absent or empty."""
+    value = dataset.get(keyword)
+    if isinstance(value, MultiValue | pydicom.Sequence | list):
+        return list(value)
+    return [] if value is None or value == "" else [value]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return "\\".join(str(value).strip() for value in values(dataset, keyword))
+
+
+def code_string(dataset: Dataset, keyword: str) -> str:
+    return text(dataset, keyword).upper()
+
+
+def holder(dataset: Dataset, keyword: str, macro: str) -> Dataset:
+    """Where an attribute is kept: at top level, or in an enhanced image's functional group macro."""
+    if keyword not in dataset:
+        for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+            for group in values(dataset, groups)[:1]:
+                for item in values(group, macro):
+                    return cast(Dataset, item)
+    return dataset

@@ -1,0 +1,119 @@
+"""From a DICOM file to the grey levels that a viewer shows (PS3.3 C.11), tissue bright."""
+
+import warnings
+from typing import IO, Any, BinaryIO, cast
+
+import numpy as np
+import pydicom
+from numpy.typing import NDArray
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.encaps import generate_frames
+from pydicom.pixels.processing import apply_modality_lut, apply_voi
+from pydicom.pixels.utils import pixel_array
+
+from bilatera.dicom.dataset import code_string, holder, values
+from bilatera.errors import InputError
+from bilatera.imaging.types import Image, Mask
+
+_JPEG_FAMILY = {*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes}
+_UNCOMPRESSED: dict[tuple[bool | None, bool | None], uid.UID] = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+
+def read_pixels(file: IO[bytes]) -> Image:
+    """Mask the padding, apply the modality and VOI transforms, then invert MONOCHROME1."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            dataset = pydicom.dcmread(cast(BinaryIO, file), force=True)
+            return _displayed(_stored(dataset), dataset)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # pydicom and its decoders raise every kind of error on a damaged file
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"the pixels cannot be decoded ({cause}); send the file again") from error
+
+
+def _stored(dataset: Dataset) -> NDArray[np.integer[Any]]:
+    if not dataset.get("PixelData"):
+        raise InputError("no PixelData (7FE0,0010): the file is truncated or a header alone; send it again")
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = _UNCOMPRESSED[dataset.original_encoding]
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in _JPEG_FAMILY:
+        # Some decoders fill in what is missing from a codestream and report no error.
+        stream = next(generate_frames(dataset.PixelData, number_of_frames=1))
+        if b"\xff\xd9" not in stream.rstrip(b"\0")[-16:]:
+            raise InputError("the compressed PixelData (7FE0,0010) is truncated; send the file again")
+    try:
+        stored = pixel_array(dataset)
+    except RuntimeError as error:
+        if syntax == uid.JPEGExtended12Bit:
+            raise InputError(
+                "12-bit lossy JPEG needs the optional GPL decoder; install the extra `jpeg12`"
+            ) from error
+        raise
+    if stored.ndim != 2 or stored.itemsize > 2:
+        raise InputError("PixelData (7FE0,0010) is not one grey frame of 8 to 16 bits; send a 2D view")
+    return stored
+
+
+def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset) -> Image:
+    # The transforms run on a table of the possible values, which is far smaller than the image.
+    bits = int(dataset.BitsStored)
+    first = -(1 << bits - 1) if stored.dtype.kind == "i" else 0
+    possible = np.arange(min(first, int(stored.min())), max(first + (1 << bits), int(stored.max()) + 1))
+    table = _voi(apply_modality_lut(possible, dataset), dataset).astype(np.float32)
+    if code_string(dataset, "PhotometricInterpretation") == "MONOCHROME1":
+        table = table.max() - table
+    padding = _padding(possible, dataset)
+    if padding.any():
+        sample = stored[::4, ::4].astype(np.int32).ravel() - possible[0]
+        table[padding] = _black(table[sample[~padding[sample]]], float(table.min()))
+    # Rolled so that a negative stored value indexes from the end.
+    return np.asarray(np.roll(table, possible[0])[stored])
+
+
+def _padding(possible: NDArray[np.int_], dataset: Dataset) -> Mask:
+    """PS3.3 C.7.5.1.1.2: one stored value, or a range that runs either way from it."""
+    if not values(dataset, "PixelPaddingValue"):
+        return np.zeros(len(possible), dtype=bool)
+    ends = np.array(values(dataset, "PixelPaddingValue") + values(dataset, "PixelPaddingRangeLimit"))
+    if possible[0] < 0:
+        ends = ends.astype(np.int16)  # Writers give a signed value the VR US as often as SS.
+    return np.asarray((possible >= ends.min()) & (possible <= ends.max()))
+
+
+def _black(shown: Image, darkest_possible: float) -> float:
+    """The level to give padding: that of air where some is visible, else clearly below the tissue."""
+    if not shown.size:
+        raise InputError("the image is all padding, by PixelPaddingValue (0028,0120); export it again")
+    low, high = np.percentile(shown, (1, 99)).tolist()
+    shows_air = np.mean(shown <= low + 0.02 * (high - low)) > 0.1
+    return float(low if shows_air else max(darkest_possible, low - (high - low)))
+
+
+def _voi(levels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
+    """PS3.3 C.11.2: the first table, else the first window, else nothing."""
+    voi = holder(dataset, "WindowCenter", "FrameVOILUTSequence")
+    for source in (dataset, voi):
+        if values(source, "VOILUTSequence"):
+            return np.asarray(apply_voi(np.rint(levels).astype(np.int64), source))
+    centres, widths = values(voi, "WindowCenter"), values(voi, "WindowWidth")
+    if not centres or not widths or not float(widths[0]) > 0:
+        return levels
+    centre, width = float(centres[0]), float(widths[0])
+    match code_string(voi, "VOILUTFunction") or "LINEAR":
+        case "LINEAR":
+            return np.asarray(np.clip((levels - (centre - 0.5)) / max(width - 1, 1e-6) + 0.5, 0, 1))
+        case "LINEAR_EXACT":
+            return np.asarray(np.clip((levels - centre) / width + 0.5, 0, 1))
+        case "SIGMOID":
+            return np.asarray(0.5 + 0.5 * np.tanh(2 * (levels - centre) / width))
+        case other:
+            raise InputError(
+                f"VOILUTFunction (0028,1056) is {other}, which DICOM does not define; correct it"
+            )

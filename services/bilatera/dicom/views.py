@@ -1,0 +1,111 @@
+"""Which of a study's standard views each kind of stage reads."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bilatera.dicom.header import ImageHeader
+from bilatera.imaging.breast import Breast
+from bilatera.imaging.types import Side, View
+
+# Two exposures of one position differ by this much through noise at the skin line alone.
+_SAME_AREA = 0.99
+
+
+@dataclass(frozen=True, eq=False)
+class Mammogram:
+    """A standard view in which a breast was found."""
+
+    side: Side
+    view: View
+    header: ImageHeader
+    breast: Breast
+    pixel_digest: str
+
+
+@dataclass(frozen=True)
+class ViewChoice:
+    """Each view or side is either in a mapping of images or, with the reason, in its twin."""
+
+    pairs: dict[View, Mapping[Side, Mammogram]] = field(default_factory=dict)
+    """What is compared left against right."""
+    no_pair: dict[View, str] = field(default_factory=dict)
+    tissue_views: dict[Side, Sequence[Mammogram]] = field(default_factory=dict)
+    """What single-image stages read: every exposure that shows no implant."""
+    no_tissue_view: dict[Side, str] = field(default_factory=dict)
+    axilla_views: dict[Side, Sequence[Mammogram]] = field(default_factory=dict)
+    """What the node stage reads: every full MLO, with or without an implant."""
+    no_axilla_view: dict[Side, str] = field(default_factory=dict)
+    unused: dict[Mammogram, str] = field(default_factory=dict)
+    ids: dict[Mammogram, str] = field(default_factory=dict)
+    """A name for each image that is read: "L-CC", then "L-CC-2"."""
+
+
+def choose_views(mammograms: Sequence[Mammogram]) -> ViewChoice:
+    """Share the images out among the stages. The order in which they come has no effect."""
+    choice = ViewChoice()
+    ordered = sorted(mammograms, key=lambda m: (m.side, m.view, m.header.acquired, m.pixel_digest))
+    implanted = {m.side for m in ordered if m.header.implant or m.header.implant_displaced}
+    implant_free = [m for m in ordered if m.header.implant_displaced or m.side not in implanted]
+
+    for view in View:
+        if pair := _pair([m for m in implant_free if m.view is view and not m.header.partial]):
+            choice.pairs[view] = pair
+        else:
+            choice.no_pair[view] = _why_no_pair(view, ordered, implant_free)
+    for side in Side:
+        own, name = [m for m in ordered if m.side is side], side.name.lower()
+        if tissue := _real_first([m for m in own if m in implant_free]):
+            choice.tissue_views[side] = tissue
+        elif own:
+            choice.no_tissue_view[side] = f"the {name} breast has an implant and no implant-displaced view"
+        else:
+            choice.no_tissue_view[side] = f"no usable view of the {name} breast"
+        if axilla := _real_first([m for m in own if m.view is View.MLO and not m.header.implant_displaced]):
+            choice.axilla_views[side] = axilla
+        else:
+            choice.no_axilla_view[side] = f"no full {name} MLO view"
+
+    paired = [m for pair in choice.pairs.values() for m in pair.values()]
+    singles = [m for views in (*choice.tissue_views.values(), *choice.axilla_views.values()) for m in views]
+    for m in dict.fromkeys(paired + singles):
+        number = 1 + sum((m.side, m.view) == (named.side, named.view) for named in choice.ids)
+        choice.ids[m] = f"{m.side}-{m.view}" + (f"-{number}" if number > 1 else "")
+    for m in ordered:
+        if m not in choice.ids:
+            serves = "a synthetic 2D image, and a real one of this view serves"
+            choice.unused[m] = serves if m in implant_free else "it shows an implant, which hides the tissue"
+    return choice
+
+
+def _real_first(mammograms: Sequence[Mammogram]) -> list[Mammogram]:
+    real_views = {m.view for m in mammograms if not m.header.synthetic}
+    return [m for m in mammograms if not m.header.synthetic or m.view not in real_views]
+
+
+def _pair(candidates: Sequence[Mammogram]) -> dict[Side, Mammogram] | None:
+    """Like is compared with like, since a difference in technique would read as one in tissue."""
+    for technique in ((False, False), (False, True), (True, False), (True, True)):
+        alike = [m for m in candidates if (m.header.synthetic, m.header.implant_displaced) == technique]
+        if {m.side for m in alike} == set(Side):
+            return {side: _fullest([m for m in alike if m.side is side]) for side in Side}
+    return None
+
+
+def _fullest(oldest_first: Sequence[Mammogram]) -> Mammogram:
+    """Most tissue wins, since a later exposure is often a supplement and no retake; then the latest."""
+    most = max(m.breast.area_mm2 for m in oldest_first)
+    return [m for m in oldest_first if m.breast.area_mm2 >= _SAME_AREA * most][-1]
+
+
+def _why_no_pair(view: View, mammograms: Sequence[Mammogram], implant_free: Sequence[Mammogram]) -> str:
+    for fault, remaining in (
+        ("no usable {}", mammograms),
+        ("an implant and no implant-displaced {}", implant_free),
+        ("only a partial {}", [m for m in implant_free if not m.header.partial]),
+    ):
+        lacking = [
+            side.name.lower() for side in Side if all((m.side, m.view) != (side, view) for m in remaining)
+        ]
+        if lacking:
+            return fault.format(f"{' or '.join(lacking)} {view} view")
+    return f"the {view} views are not alike: only one side's is synthetic or implant-displaced"

@@ -1,0 +1,1 @@
+"""From folders, zips and CSV manifests to studies that are ready to screen."""

@@ -1,0 +1,162 @@
+"""Finds the studies in folders, zips, files and manifests, from their headers alone."""
+
+import calendar
+import os
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from bilatera.dicom.dataset import looks_like_dicom
+from bilatera.dicom.header import read_header
+from bilatera.errors import InputError
+from bilatera.intake.manifest import MANIFEST_SUFFIXES, read_manifest
+from bilatera.intake.source import Source, damaged_zip_as_input_error
+from bilatera.intake.study import Study, StudyFile, assemble_study
+
+MAX_ZIP_DEPTH = 3
+
+_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pgm")
+
+
+@dataclass(frozen=True)
+class SkippedFile:
+    """A file that belongs to no mammogram study."""
+
+    path: str
+    reason: str
+    damaged: bool = False
+    """Whether it is DICOM that broke off before naming its study, and so may have been a mammogram."""
+
+
+@dataclass
+class Discovery:
+    studies: list[Study] = field(default_factory=list)
+    skipped: list[SkippedFile] = field(default_factory=list)
+
+
+def find_studies(paths: Iterable[Path]) -> Discovery:
+    """A table counts as a manifest only when it is one of `paths`; only a faulty manifest raises."""
+    search = _Search()
+    for path in paths:
+        if path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
+            search.manifest(path)
+        else:
+            search.path(path)
+    return search.finish()
+
+
+class _Search:
+    def __init__(self) -> None:
+        self._found = Discovery()
+        self._files: dict[str, list[StudyFile]] = defaultdict(list)
+        self._listed: dict[str, list[StudyFile]] = {}
+        self._seen: set[str] = set()
+
+    def finish(self) -> Discovery:
+        studies = [assemble_study(name, files) for name, files in self._listed.items()]
+        for uid, files in self._files.items():
+            if any(file.header.mammography for file in files):
+                studies.append(assemble_study(uid, files))
+            else:
+                for file in files:
+                    exclusion = file.header.exclusion
+                    self._skip(file.source, exclusion.reason if exclusion else "not a mammogram")
+        if len({study.uid for study in studies}) < len(studies):
+            raise InputError("a manifest and the DICOM files name the same study; screen them apart")
+        pictures = {os.path.realpath(file.source.path) for files in self._listed.values() for file in files}
+        skipped = [file for file in self._found.skipped if os.path.realpath(file.path) not in pictures]
+        return Discovery(sorted(studies, key=lambda s: (s.name, s.uid)) + self._found.studies, skipped)
+
+    def manifest(self, path: Path) -> None:
+        if self._is_new(path):
+            studies, faults = read_manifest(path)
+            if shared := studies.keys() & self._listed.keys():
+                raise InputError(
+                    f"{path.name}: another manifest also has a study {min(shared)!r}; rename one"
+                )
+            self._listed |= studies
+            self._found.studies += map(Study.unreadable, faults)
+
+    def path(self, path: Path) -> None:
+        try:
+            if not self._is_new(path):
+                return
+            if path.is_dir():
+                for child in sorted(path.iterdir()):
+                    self.path(child)
+            elif path.is_file():
+                with path.open("rb") as file:
+                    self._file(Source.of(path), file)
+            else:
+                self._skip(Source(path), "a broken link, or no regular file", damaged=path.is_symlink())
+        except OSError as error:
+            self._refuse(Source(path), f"cannot be read ({error.strerror})")
+
+    def _is_new(self, path: Path) -> bool:
+        """Links are followed, so a file or folder can be met twice."""
+        real = os.path.realpath(path)
+        new = real not in self._seen
+        self._seen.add(real)
+        return new
+
+    def _file(self, source: Source, file: IO[bytes]) -> None:
+        start = file.read(132)
+        file.seek(0)
+        if looks_like_dicom(start):
+            self._dicom(source, file, certain=start[128:] == b"DICM")
+        elif start.startswith(b"PK\x03\x04"):
+            try:
+                self._zip(source, file)
+            except InputError as error:
+                self._refuse(source, str(error))
+        elif source.name.lower().endswith(_PICTURE_SUFFIXES):
+            self._skip(source, "a picture; to screen it, list it in a CSV manifest and pass that")
+        elif source.name.lower().endswith((".dcm", ".dicom")) and not source.name.startswith("._"):
+            self._skip(source, "named as DICOM, but empty or not DICOM; send it again", damaged=True)
+        else:
+            self._skip(source, "not DICOM")
+
+    def _dicom(self, source: Source, file: IO[bytes], *, certain: bool) -> None:
+        try:
+            found = StudyFile(source, read_header(file))
+        except InputError as error:
+            self._skip(source, str(error) if certain else "not DICOM", damaged=certain)
+            return
+        if found.header.study_uid:
+            self._files[found.header.study_uid].append(found)
+        elif found.header.mammography and found.header.rows:
+            self._refuse(source, "no StudyInstanceUID (0020,000D); add one and send it again")
+        elif source.name.upper() == "DICOMDIR":
+            self._skip(source, "a disc's index; the images are found without it")
+        elif certain or found.header.mammography:
+            self._skip(source, "the file ends before it names its study; send it again", damaged=True)
+        else:
+            self._skip(source, "not DICOM")
+
+    def _zip(self, source: Source, file: IO[bytes]) -> None:
+        if len(source.members) >= MAX_ZIP_DEPTH:
+            raise InputError(f"zips are nested over {MAX_ZIP_DEPTH} deep; unpack it")
+        with damaged_zip_as_input_error(), zipfile.ZipFile(file) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+            names = [PureWindowsPath(member.filename) for member in members]
+            if any(name.anchor or ".." in name.parts for name in names):
+                raise InputError("a path in the zip leaves its folder; pack it again")
+            if len({member.filename for member in members}) < len(members):
+                raise InputError("two files in the zip have the same path; pack it again with their folders")
+            for member in members:
+                year, month, *rest = member.date_time
+                modified = calendar.timegm((year, min(max(month, 1), 12), *rest))
+                with archive.open(member) as inner:
+                    self._file(
+                        Source(source.path, (*source.members, member.filename), member.file_size, modified),
+                        inner,
+                    )
+
+    def _skip(self, source: Source, reason: str, *, damaged: bool = False) -> None:
+        self._found.skipped.append(SkippedFile(str(source), reason, damaged))
+
+    def _refuse(self, source: Source, reason: str) -> None:
+        self._found.studies.append(Study.unreadable(f"{source.name}: {reason}"))

@@ -1,0 +1,130 @@
+"""Decodes a study's images, chooses its views and accounts for every file."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bilatera.dicom.header import Exclusion, check_size
+from bilatera.dicom.pixels import read_pixels
+from bilatera.dicom.views import Mammogram, ViewChoice, choose_views
+from bilatera.errors import InputError
+from bilatera.imaging.breast import DETAIL_MM, find_breast
+from bilatera.imaging.types import Side, View
+from bilatera.intake.pictures import read_picture
+from bilatera.intake.spacing import assumed_spacing
+from bilatera.intake.study import Study, StudyFile
+from bilatera.v1 import result_pb2 as pb
+
+_SIDES = {Side.LEFT: pb.SIDE_LEFT, Side.RIGHT: pb.SIDE_RIGHT, None: pb.SIDE_UNSPECIFIED}
+_VIEWS = {View.CC: pb.VIEW_CC, View.MLO: pb.VIEW_MLO, None: pb.VIEW_UNSPECIFIED}
+_DUPLICATE = Exclusion("a duplicate, or an earlier copy, of an image that was read", refused=False)
+
+
+@dataclass(frozen=True)
+class LoadedStudy:
+    choice: ViewChoice
+    records: list[pb.ImageRecord]
+    """One for every file: the used images first."""
+    notes: list[str]
+
+
+def load_study(study: Study, *, detail_mm: float = DETAIL_MM) -> LoadedStudy:
+    """One image at a time is held at full size. A damaged image is recorded and the rest goes on."""
+    outcomes = _outcomes(study, detail_mm)
+    choice = choose_views([outcome for outcome in outcomes if isinstance(outcome, Mammogram)])
+    records = []
+    for file, outcome in zip(study.files, outcomes, strict=True):
+        if isinstance(outcome, Exclusion):
+            records.append(unused_record(file, outcome))
+        elif outcome in choice.unused:
+            records.append(unused_record(file, Exclusion(choice.unused[outcome], refused=False)))
+        else:
+            record = _record(file)
+            record.id, record.use = choice.ids[outcome], pb.IMAGE_USE_USED
+            record.paired = outcome in choice.pairs.get(outcome.view, {}).values()
+            record.row_spacing_mm, record.column_spacing_mm = _spacing(file, study)
+            record.spacing_assumed = file.header.spacing_mm is None
+            records.append(record)
+    records.sort(key=lambda record: (record.use, record.id, record.file_name))
+    return LoadedStudy(choice, records, list(_notes(choice, records)))
+
+
+def unused_record(file: StudyFile, exclusion: Exclusion) -> pb.ImageRecord:
+    record = _record(file)
+    record.use = pb.IMAGE_USE_REFUSED if exclusion.refused else pb.IMAGE_USE_SKIPPED
+    record.reason = exclusion.reason
+    return record
+
+
+def _record(file: StudyFile) -> pb.ImageRecord:
+    header = file.header
+    return pb.ImageRecord(
+        file_name=file.source.name,
+        sop_instance_uid=header.sop_instance_uid,
+        side=_SIDES[header.side],
+        view=_VIEWS[header.view],
+        rows=max(header.rows, 0),
+        columns=max(header.columns, 0),
+        synthetic=header.synthetic,
+    )
+
+
+def _outcomes(study: Study, detail_mm: float) -> list[Mammogram | Exclusion]:
+    outcomes: list[Mammogram | Exclusion] = []
+    read_uids, read_images = set(), set()
+    for file in study.files:
+        uid = file.header.sop_instance_uid
+        if file.header.exclusion or (uid and uid in read_uids):
+            outcomes.append(file.header.exclusion or _DUPLICATE)
+            continue
+        try:
+            mammogram = _decoded(file, _spacing(file, study), detail_mm)
+        except InputError as error:
+            outcomes.append(Exclusion.of(error))
+            continue
+        header = file.header
+        kind = (header.side, header.view, header.synthetic, header.partial, header.implant_displaced)
+        outcomes.append(_DUPLICATE if (kind, mammogram.pixel_digest) in read_images else mammogram)
+        read_uids.add(uid)
+        read_images.add((kind, mammogram.pixel_digest))
+    return outcomes
+
+
+def _spacing(file: StudyFile, study: Study) -> tuple[float, float]:
+    return file.header.spacing_mm or assumed_spacing(
+        file.header, [other.header for other in study.candidates]
+    )
+
+
+def _decoded(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -> Mammogram:
+    header = file.header
+    assert header.side is not None
+    assert header.view is not None
+    check_size(header.rows, header.columns, spacing_mm)
+    with file.source.open() as stream:
+        stored = read_picture(stream) if file.picture else read_pixels(stream)
+    breast = find_breast(
+        stored,
+        spacing_mm,
+        transposed=header.orientation.transposed,
+        upside_down=header.orientation.upside_down,
+        detail_mm=detail_mm,
+    )
+    return Mammogram(header.side, header.view, header, breast, hashlib.sha256(breast.pixels.data).hexdigest())
+
+
+def _notes(choice: ViewChoice, records: list[pb.ImageRecord]) -> Iterator[str]:
+    for record in records:
+        if record.spacing_assumed:
+            yield f"{record.id} states no pixel spacing; {record.row_spacing_mm:.3f} mm was assumed."
+    first_with_pixels: dict[str, str] = {}
+    for mammogram, name in choice.ids.items():
+        header = mammogram.header
+        if header.synthetic:
+            yield f"{name} is a synthetic 2D image, computed from tomosynthesis."
+        if header.implant_displaced:
+            yield f"{name} is an implant-displaced view."
+        if header.orientation.chest_wall_right == (not mammogram.breast.chest_wall_right):
+            yield f"{name} is stored mirrored against its PatientOrientation; the pixels were followed."
+        if (first := first_with_pixels.setdefault(mammogram.pixel_digest, name)) != name:
+            yield f"{name} has the same pixels as {first}; check that neither is a copy of the other."

@@ -1,0 +1,106 @@
+"""Studies of PNG, JPEG, TIFF or PGM files, which a CSV manifest describes."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from bilatera.dicom.header import Exclusion, ImageHeader, check_size
+from bilatera.dicom.projection import NotScreened
+from bilatera.errors import InputError
+from bilatera.imaging.types import Side, View
+from bilatera.intake.pictures import picture_shape
+from bilatera.intake.source import Source
+from bilatera.intake.study import StudyFile
+from bilatera.intake.table import Row, read_table
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
+
+_SPELLINGS = {
+    "study": ("study_id", "study_uid", "study_instance_uid", "studyinstanceuid"),
+    "side": ("laterality",),
+    "view": ("view_position",),
+    "path": ("file", "file_path", "image_path"),
+    "row_spacing": ("row_spacing_mm", "rowspacing"),
+    "column_spacing": ("column_spacing_mm", "columnspacing", "col_spacing", "col_spacing_mm"),
+    "spacing": ("spacing_mm", "pixel_spacing", "pixel_spacing_mm"),
+}
+_SIDES = {"L": Side.LEFT, "LEFT": Side.LEFT, "R": Side.RIGHT, "RIGHT": Side.RIGHT}
+_OTHER_VIEWS = ("ML", "LM", "LMO", "XCCL", "XCCM", "XCC", "AT", "FB", "SIO", "CV")
+_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+
+
+def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
+    """Each study's files by its name, and a message for each row that names no study."""
+    aliases = {alias: column for column, spellings in _SPELLINGS.items() for alias in spellings}
+    studies, faults = defaultdict(list), []
+    for row in read_table(path, ("study", "side", "view", "path"), aliases):
+        for column in row.cells.keys() - _SPELLINGS.keys():
+            if "spacing" in column:
+                raise InputError(
+                    f"{path.name}: call the column {column} row_spacing, column_spacing or spacing"
+                )
+        if not (row["side"] or row["view"] or row["path"]):
+            continue  # A remark or a total under the table.
+        if not row["study"]:
+            faults.append(f"{row.place}: the study is empty; name it on every row")
+        elif _ROUNDED_NUMBER.fullmatch(row["study"]):
+            faults.append(
+                f"{row.place}: a spreadsheet rounded the study to {row['study']}; format it as text"
+            )
+        else:
+            studies[row["study"]].append(_file(row, path.parent))
+    return dict(studies), faults
+
+
+def picture_file(source: Source, side: Side, view: View, spacing_mm: tuple[float, float] | None) -> StudyFile:
+    """Raises `InputError` for a picture that cannot be screened."""
+    with source.open() as file:
+        rows, columns = picture_shape(file)
+    check_size(rows, columns, spacing_mm)
+    header = ImageHeader(side=side, view=view, rows=rows, columns=columns, spacing_mm=spacing_mm)
+    return StudyFile(source, header, picture=True)
+
+
+def _file(row: Row, folder: Path) -> StudyFile:
+    written = row["path"].replace("\\", "/")
+    source = Source(folder / written)
+    try:
+        side, view = _side(row), _view(row)
+        # Names copied from macOS keep their accents as separate characters.
+        spellings = [folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD")]
+        if not (path := next(filter(Path.is_file, spellings), None)):
+            raise InputError("no such file; give the path from the manifest's folder")
+        return picture_file(Source.of(path), side, view, _spacing(row))
+    except (InputError, OSError) as error:
+        fault = error if isinstance(error, InputError) else InputError(f"cannot be read ({error.strerror})")
+        exclusion = Exclusion.of(fault)
+        reason = f"{row.place}: {exclusion.reason.removeprefix(f'{row.place}: ')}"
+        return StudyFile(source, ImageHeader(exclusion=replace(exclusion, reason=reason)), picture=True)
+
+
+def _side(row: Row) -> Side:
+    if (side := _SIDES.get(row["side"].upper())) is None:
+        raise InputError(f"the side is {row['side']!r}; write L or R")
+    return side
+
+
+def _view(row: Row) -> View:
+    view = row["view"].upper()
+    if view in _OTHER_VIEWS:
+        raise NotScreened(f"not a CC or MLO view: {view}")
+    if view not in tuple(View):
+        raise InputError(f"the view is {row['view']!r}; write CC or MLO")
+    return View(view)
+
+
+def _spacing(row: Row) -> tuple[float, float] | None:
+    down, across = (row.number(c if row[c] else "spacing") for c in ("row_spacing", "column_spacing"))
+    if down is None and across is None:
+        return None
+    if down is None or across is None or not (down > 0 and across > 0):
+        raise InputError(
+            "give both row_spacing and column_spacing, in millimetres and above zero, or neither"
+        )
+    return down, across

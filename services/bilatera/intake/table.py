@@ -1,0 +1,84 @@
+"""Reads a table however a spreadsheet saved it."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+
+from bilatera.errors import InputError
+
+MAX_TABLE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a table, with its cells trimmed and keyed by column."""
+
+    place: str
+    """The file and line, to start a message with."""
+    cells: Mapping[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float | None:
+        """The cell as a number with a decimal point or comma; None if it is empty."""
+        if not self[column]:
+            return None
+        try:
+            return float(self[column].replace(",", "."))
+        except ValueError:
+            raise InputError(f"{self.place}: {column} is {self[column]!r}; write a plain number") from None
+
+
+def read_table(path: Path, required: Collection[str], aliases: Mapping[str, str] | None = None) -> list[Row]:
+    """The rows under the first line that names all required columns.
+
+    Column names are compared in lower case with `_` between words; `aliases` gives other names.
+    """
+    text = _text(path)
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                columns = _columns(cells, aliases or {})
+                if set(required) <= set(columns):
+                    lines = [(f"{path.name} line {reader.line_num}", line) for line in reader]
+                    return _rows(path, columns, [line for line in lines if line[1] != cells])
+        except csv.Error as error:
+            raise InputError(f"{path.name} line {reader.line_num}: {error}; check its quotes") from error
+    raise InputError(f"{path.name}: no header line with the columns {', '.join(required)}; add one")
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError(f"{path.name}: a table may be {MAX_TABLE_BYTES >> 20} MiB at most; split it")
+    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None:
+        raise InputError(f"{path.name}: not text; save it as CSV UTF-8")
+    return str(text)
+
+
+def _columns(cells: list[str], aliases: Mapping[str, str]) -> list[str]:
+    names = ["_".join(re.findall(r"[^\W_]+", cell.casefold())) for cell in cells]
+    return [aliases.get(name, name) for name in names]
+
+
+def _rows(path: Path, columns: list[str], lines: list[tuple[str, list[str]]]) -> list[Row]:
+    for column in filter(None, columns):
+        if columns.count(column) > 1:
+            raise InputError(f"{path.name}: two columns are called {column}; remove one")
+    width = max(index for index, column in enumerate(columns) if column) + 1
+    rows = []
+    for place, line in lines:
+        cells = [unicodedata.normalize("NFC", cell).strip() for cell in line]
+        if any(cells[width:]):
+            raise InputError(f"{place}: more cells than columns; quote any value that holds the separator")
+        if any(cells):
+            rows.append(Row(place, dict(zip(columns, cells, strict=False))))
+    return rows
