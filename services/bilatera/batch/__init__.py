@@ -1,0 +1,1 @@
+"""Many studies on one machine: the process pool and the output folder."""

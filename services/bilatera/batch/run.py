@@ -1,0 +1,88 @@
+"""Screens many studies into an output folder, on every core."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+
+from bilatera import __version__
+from bilatera.batch.pool import Crash, run_isolated
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.intake.study import Study
+from bilatera.report.files import pictorial_files
+from bilatera.report.folder import OutputFolder
+from bilatera.stages.outcome import unscreened_result
+from bilatera.stages.screen import screen_study
+from bilatera.stages.screening import Screening
+from bilatera.v1 import result_pb2 as pb
+
+STUDY_TIMEOUT_S = 900
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: pb.StudyResult
+    unchanged: bool = False
+    """Whether the folder already held this result."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def screen_batch(
+    studies: Sequence[Study], bundle: Bundle, out: OutputFolder, *, identifiers: bool, jobs: int | None = None
+) -> Iterator[Finished]:
+    """Every study's result, as they finish. A study that breaks down fails alone."""
+    for study in studies:
+        if not study.uid:
+            yield Finished(unscreened_result(study, bundle, identifiers=identifiers))
+    named = [study for study in studies if study.uid]
+    processes = max(1, min(jobs or cores(), len(named)))
+    screener = _Screener(bundle, out, identifiers, threads=max(1, cores() // processes))
+    for study, answer in run_isolated(screener, named, processes=processes, timeout_s=STUDY_TIMEOUT_S):
+        yield screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
+
+
+@dataclass
+class _Screener:
+    bundle: Bundle
+    out: OutputFolder
+    identifiers: bool
+    threads: int
+
+    def __call__(self, study: Study) -> Finished:
+        try:
+            kept = self.out.read_study(study.uid)
+            if kept and self._still_holds(kept, study):
+                return Finished(kept, unchanged=True)
+            screening = screen_study(study, self._runner, identifiers=self.identifiers)
+            self.out.write_study(screening.result, pictorial_files(screening))
+        except OSError as error:
+            return self.failed(study, f"a file could not be read or written ({error.strerror})")
+        except Exception as error:
+            return self.failed(study, f"{type(error).__name__}: {error}")
+        return Finished(screening.result)
+
+    def failed(self, study: Study, cause: str) -> Finished:
+        result = unscreened_result(study, self.bundle, failure=cause, identifiers=self.identifiers)
+        with suppress(OSError):  # The summary still carries the failure.
+            self.out.write_study(result, pictorial_files(Screening(result)))
+        return Finished(result)
+
+    @cached_property
+    def _runner(self) -> LocalRunner:
+        cv2.setNumThreads(self.threads)
+        return LocalRunner(self.bundle, threads=self.threads)
+
+    def _still_holds(self, kept: pb.StudyResult, study: Study) -> bool:
+        return (
+            kept.status != pb.STUDY_STATUS_FAILED
+            and (kept.bundle.sha256, kept.software_version) == (self.bundle.sha256, __version__)
+            and kept.HasField("identifiers") == self.identifiers
+            and kept.input_digest == study.digest()
+        )

@@ -1,0 +1,1 @@
+"""The `bilatera` command: one file a command."""

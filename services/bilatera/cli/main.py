@@ -1,0 +1,67 @@
+"""Finds the command that was asked for, and imports no other."""
+
+import os
+import sys
+from importlib.metadata import EntryPoint, entry_points
+
+import typer
+
+from bilatera import RESEARCH_NOTICE, __version__
+from bilatera.errors import BilateraError
+
+_GROUP = "bilatera.commands"
+
+_SUMMARIES = {
+    "screen": "Screen folders, zips or CSV manifests of mammograms, with no server.",
+    "phantom": "Write a generated four-view study as DICOM.",
+    "import": "List public data sets in one training manifest.",
+    "train": "Train one model.",
+    "export": "Turn a run's checkpoints into a model bundle.",
+}
+
+
+def main() -> None:
+    """Exit with 2 for a wrong call, which includes a bundle, table or folder that cannot be used."""
+    # onnxruntime reads this as it is imported; nothing here may call out.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    commands = {point.name: point for point in entry_points(group=_GROUP)}
+    name, *arguments = sys.argv[1:] or [""]
+    if name == "--version":
+        typer.echo(f"bilatera {__version__}")
+    elif name in ("--help", "-h"):
+        typer.echo(_usage(commands))
+    elif name not in commands:
+        _stop(
+            f"{_usage(commands)}\n\nError: "
+            + (f"no command is called {name!r}." if name else "name a command.")
+        )
+    else:
+        try:
+            _load(commands[name])(arguments, prog_name=f"bilatera {name}")
+        except (BilateraError, OSError) as error:
+            _stop(f"Error: {error}")
+
+
+def _load(command: EntryPoint) -> typer.Typer:
+    try:
+        app: typer.Typer = command.load()
+    except ModuleNotFoundError as error:
+        if not command.module.startswith("bilatera_training."):
+            raise
+        raise BilateraError(
+            f"`bilatera {command.name}` needs {error.name}; install the extra `train`"
+        ) from error
+    # Local variables in a traceback could show a patient's details.
+    app.pretty_exceptions_enable = False
+    return app
+
+
+def _usage(commands: dict[str, EntryPoint]) -> str:
+    names = [*_SUMMARIES, *sorted(commands.keys() - _SUMMARIES.keys())]
+    listed = "\n".join(f"  {name:9}{_SUMMARIES.get(name, '')}" for name in names)
+    return f"Usage: bilatera COMMAND [--help]\n\n{listed}\n\n{RESEARCH_NOTICE}"
+
+
+def _stop(message: str) -> None:
+    typer.echo(message, err=True)
+    sys.exit(2)

@@ -1,0 +1,55 @@
+"""What the commands that produce a batch of results show, and how they end."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.intake.discover import SkippedFile
+from bilatera.report import words
+from bilatera.report.files import REPORT_FILE
+from bilatera.report.folder import INDEX_FILE, SKIPPED_FILE, SUMMARY_FILE, OutputFolder
+from bilatera.v1 import result_pb2 as pb
+
+_GOOD = (pb.STUDY_STATUS_SCREENED, pb.STUDY_STATUS_PARTIAL)
+
+
+def progress_bar() -> Progress:
+    return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
+
+
+def warn(message: str) -> None:
+    """Text from files goes out without control characters, which a terminal would obey."""
+    typer.echo("".join(character if character.isprintable() else "?" for character in message), err=True)
+
+
+def conclude_batch(
+    results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile], out: OutputFolder, *, identifiers: bool
+) -> None:
+    """Write the overview, say what happened, and exit with 1 unless every study has scores."""
+    results = sorted(results, key=lambda result: (result.study_name, result.study_instance_uid))
+    out.finish(results, skipped, identifiers=identifiers)
+    for result in results:
+        if result.status not in _GOOD:
+            warn(f"{result.study_instance_uid or 'input'} {words.status(result)}: {result.reason}")
+    for file in skipped:
+        if file.damaged:
+            warn(f"{file.path.rpartition('/')[2]}: {file.reason}")
+    counts = Counter(map(words.status, results))
+    if results:
+        typer.echo("Studies: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()))
+    else:
+        warn("No mammogram study was found. For PNG, JPEG, TIFF or PGM files, pass a CSV manifest.")
+    if skipped:
+        typer.echo(f"Other files skipped: {len(skipped)} ({out.path / SKIPPED_FILE})")
+    typer.echo(f"Summary: {out.path / SUMMARY_FILE}")
+    if len(results) == 1 and results[0].study_instance_uid:
+        typer.echo(f"Report: {(out.path / results[0].study_instance_uid / REPORT_FILE).resolve()}")
+    else:
+        typer.echo(f"Index: {(out.path / INDEX_FILE).resolve()}")
+    typer.echo(RESEARCH_NOTICE)
+    if not results or any(result.status not in _GOOD for result in results):
+        raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""What a result looks like outside the program: JSON, CSV, HTML and maps."""

@@ -1,0 +1,39 @@
+"""The files of one study: maps, report.html and result.json."""
+
+from collections.abc import Iterator
+
+import cv2
+from google.protobuf import json_format
+
+from bilatera.inference.signatures import Stage
+from bilatera.report.pages import report_page
+from bilatera.stages.screening import Screening
+from bilatera.v1 import result_pb2 as pb
+
+REPORT_FILE = "report.html"
+RESULT_FILE = "result.json"
+
+
+def pictorial_files(screening: Screening) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each map, then of the report; made one by one, since a map is full size."""
+    for layer in screening.layers:
+        if layer.name in tuple(Stage):
+            grey = cv2.convertScaleAbs(layer.frame.to_stored(layer.values), alpha=255)
+            yield layer.file, cv2.imencode(".png", grey)[1].tobytes()
+    yield REPORT_FILE, report_page(screening)
+
+
+def pictorial_names(result: pb.StudyResult) -> list[str]:
+    """The names that `pictorial_files` gave for this result."""
+    breasts = [breast for stage in result.stages for breast in (stage.left, stage.right)]
+    return [*(record.file for breast in breasts for record in breast.maps), REPORT_FILE]
+
+
+def result_json(result: pb.StudyResult) -> bytes:
+    text = json_format.MessageToJson(
+        result,
+        preserving_proto_field_name=True,
+        always_print_fields_with_no_presence=True,
+        ensure_ascii=False,
+    )
+    return f"{text}\n".encode()

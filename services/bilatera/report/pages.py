@@ -1,0 +1,52 @@
+"""The HTML pages: a study's report, and the index of a batch. Each is one self-contained file."""
+
+from collections.abc import Sequence
+
+import jinja2
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.intake.discover import SkippedFile
+from bilatera.report import words
+from bilatera.report.panels import OVERLAY_COLOURS, field_mm, panels
+from bilatera.stages.screening import Screening
+from bilatera.v1 import result_pb2 as pb
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("bilatera.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(words=words, notice=RESEARCH_NOTICE)
+
+
+def report_page(screening: Screening) -> bytes:
+    return (
+        _TEMPLATES.get_template("report.html")
+        .render(
+            result=screening.result,
+            panels=panels(screening),
+            field_mm=field_mm(screening) if screening.breasts else None,
+            colours=OVERLAY_COLOURS,
+        )
+        .encode()
+    )
+
+
+def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]) -> bytes:
+    """Flagged studies first, then by the highest score. Studies without scores stand above them all."""
+    return (
+        _TEMPLATES.get_template("index.html")
+        .render(
+            unscreened=[result for result in results if not result.stages],
+            ranked=sorted((result for result in results if result.stages), key=_urgency, reverse=True),
+            skipped=skipped,
+        )
+        .encode()
+    )
+
+
+def _urgency(result: pb.StudyResult) -> tuple[bool, float]:
+    breasts = [breast for stage in result.stages for breast in (stage.left, stage.right)]
+    return max((breast.flagged, breast.score) for breast in breasts)

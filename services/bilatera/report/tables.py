@@ -1,0 +1,67 @@
+"""summary.csv and skipped.csv."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.intake.discover import SkippedFile
+from bilatera.report import words
+from bilatera.v1 import result_pb2 as pb
+
+# `lesion` has its columns in every summary, and is not assessable with a bundle that lacks it.
+_STAGES = ("occult", "anomaly", "lymph_node", "lesion")
+_SIDES = ("left", "right")
+
+
+def summary_csv(results: Iterable[pb.StudyResult], *, identifiers: bool) -> bytes:
+    scores = [f"{stage}_{side}" for stage in _STAGES for side in _SIDES]
+    header = [
+        *("study_instance_uid", "status", "reason", *scores),
+        *(f"{score}_{fact}" for score in scores for fact in ("flag", "standing")),
+        *("study_name", "study_date", "scanner", "bundle"),
+        *(("patient_id", "accession_number") if identifiers else ()),
+        "notice",
+    ]
+    return _csv(header, ([cells[column] for column in header] for cells in map(_summary_cells, results)))
+
+
+def skipped_csv(files: Iterable[SkippedFile]) -> bytes:
+    return _csv(("path", "reason", "notice"), ((file.path, file.reason, RESEARCH_NOTICE) for file in files))
+
+
+def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
+    cells = {
+        "study_instance_uid": result.study_instance_uid,
+        "status": words.status(result),
+        "reason": result.reason,
+        "study_name": result.study_name,
+        "study_date": result.study_date,
+        "scanner": result.scanner,
+        "bundle": f"{result.bundle.name}@{result.bundle.sha256[:12]}",
+        "patient_id": result.identifiers.patient_id,
+        "accession_number": result.identifiers.accession_number,
+        "notice": result.notice,
+    }
+    not_run = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE)
+    stages = {stage.name: stage for stage in result.stages}
+    for name in _STAGES:
+        stage = stages.get(name, pb.StageResult(left=not_run, right=not_run))
+        for side, breast in zip(_SIDES, (stage.left, stage.right), strict=True):
+            cells[f"{name}_{side}"] = f"{breast.score:.6f}" if breast.HasField("score") else ""
+            cells[f"{name}_{side}_flag"] = words.flag(stage, breast)
+            cells[f"{name}_{side}_standing"] = words.standing(breast)
+    return cells
+
+
+def _csv(header: Sequence[str], rows: Iterable[Iterable[str]]) -> bytes:
+    content = io.StringIO()
+    writer = csv.writer(content)
+    writer.writerow(header)
+    writer.writerows(map(_as_text, row) for row in rows)
+    return content.getvalue().encode()
+
+
+def _as_text(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,33 @@
+"""The words in which every output speaks of a result."""
+
+from bilatera.v1 import result_pb2 as pb
+
+STAGE_TITLES = {"occult": "Left-right asymmetry", "anomaly": "Anomaly", "lymph_node": "Lymph nodes"}
+STAGE_MEANINGS = {
+    "occult": "Occult-cancer score, against the other breast and a simulation.",
+    "anomaly": "How far the breast lies from a generator of normal breasts.",
+    "lymph_node": "The most suspicious place in the axilla.",
+}
+
+
+def status(result: pb.StudyResult) -> str:
+    return _word(pb.StudyStatus.Name(result.status), "STUDY_STATUS_")
+
+
+def standing(breast: pb.BreastResult) -> str:
+    return _word(pb.Standing.Name(breast.standing), "STANDING_")
+
+
+def use(image: pb.ImageRecord) -> str:
+    return _word(pb.ImageUse.Name(image.use), "IMAGE_USE_")
+
+
+def flag(stage: pb.StageResult, breast: pb.BreastResult) -> str:
+    """What was flagged, or "not flagged". Empty where the stage may make no call."""
+    if not breast.HasField("flagged"):
+        return ""
+    return stage.validation.finding if breast.flagged else "not flagged"
+
+
+def _word(name: str, prefix: str) -> str:
+    return name.removeprefix(prefix).lower().replace("_", " ")

@@ -1,0 +1,1 @@
+"""One file a stage, and `screen_study`."""

@@ -1,0 +1,75 @@
+"""Maps benign and suspicious lymph nodes in the axilla of each MLO view."""
+
+import cv2
+import numpy as np
+
+from bilatera.dicom.views import ViewChoice
+from bilatera.imaging.axilla import axilla
+from bilatera.imaging.frame import Frame
+from bilatera.imaging.types import Image, Side
+from bilatera.inference.runner import Runner
+from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, SUSPICIOUS_NODE, Model, Stage
+from bilatera.stages.reading import NotAssessable, Reading, frames_of
+from bilatera.stages.screening import Layer
+from bilatera.v1 import result_pb2 as pb
+
+_MARK_FROM = 0.5
+_MAX_MARKS_A_VIEW = 6
+_MARK_DISTANCE_MM = 12.0
+# A node fills several grid points, so smoothing drops lone ones and steadies the score.
+_SMOOTHING_MM = 1.6
+
+
+def read_lymph_nodes(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
+    """A breast scores as the most suspicious place in any of its axillae."""
+    canvas = runner.bundle.canvas(Model.LYMPH_NODE)
+    readings: dict[Side, Reading | NotAssessable] = {
+        side: NotAssessable(reason) for side, reason in choice.no_axilla_view.items()
+    }
+    frames = frames_of([m for views in choice.axilla_views.values() for m in views], canvas, choice)
+    examples = [{"image": frame.pixels[None]} for frame in frames.values()]
+    outputs = dict(zip(frames, runner.run(Model.LYMPH_NODE, examples), strict=True))
+    for side, mammograms in choice.axilla_views.items():
+        views = [read_axilla(outputs[m]["classes"], frames[m], choice.ids[m]) for m in mammograms]
+        if seen := [view for view in views if view]:
+            readings[side] = Reading(
+                score=max(view.score for view in seen),
+                layers=[layer for view in seen for layer in view.layers],
+                marks=sorted((mark for view in seen for mark in view.marks), key=lambda mark: -mark.score),
+            )
+        else:
+            readings[side] = NotAssessable(f"the {side.name.lower()} MLO view shows no axilla")
+    return readings
+
+
+def read_axilla(classes: Image, frame: Frame, image_id: str) -> Reading | None:
+    """The map, score and marks of one view, from its grid of class probabilities. All keep to the axilla."""
+    step = frame.canvas.rows // classes.shape[1]
+    inside = axilla(frame)[step // 2 :: step, step // 2 :: step]
+    if not inside.any():
+        return None
+    cell_mm = step * frame.canvas.spacing_mm
+    smooth = {
+        kind: cv2.GaussianBlur(classes[kind], (0, 0), _SMOOTHING_MM / cell_mm) * inside
+        for kind in (SUSPICIOUS_NODE, BENIGN_NODE)
+    }
+    marks: list[pb.Mark] = []
+    free = inside.copy()
+    rows, columns = np.indices(inside.shape)
+    for kind, probability in smooth.items():
+        while len(marks) < _MAX_MARKS_A_VIEW and (probability * free).max() >= _MARK_FROM:
+            row, column = divmod(int(np.argmax(probability * free)), inside.shape[1])
+            y, x = frame.point_to_stored(row * step + step // 2, column * step + step // 2)
+            score = round(float(probability[row, column]), 6)
+            marks.append(
+                pb.Mark(
+                    image_id=image_id,
+                    row=round(y, 1),
+                    column=round(x, 1),
+                    label=NODE_CLASSES[kind],
+                    score=score,
+                )
+            )
+            free &= np.hypot(rows - row, columns - column) * cell_mm > _MARK_DISTANCE_MM
+    layer = Layer(Stage.LYMPH_NODE, image_id, classes[SUSPICIOUS_NODE] * inside, frame)
+    return Reading(float(smooth[SUSPICIOUS_NODE].max()), [layer], marks)

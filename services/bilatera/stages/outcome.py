@@ -1,0 +1,104 @@
+"""Builds a study's result: its frame, each stage's standing, and its status."""
+
+import math
+from collections.abc import Mapping
+
+from bilatera import RESEARCH_NOTICE, __version__
+from bilatera.dicom.header import Exclusion
+from bilatera.imaging.types import Side
+from bilatera.inference.bundle import Bundle, StageEntry
+from bilatera.inference.signatures import Stage
+from bilatera.intake.load import LoadedStudy, unused_record
+from bilatera.intake.study import Study
+from bilatera.stages.reading import NotAssessable, Reading
+from bilatera.v1 import result_pb2 as pb
+
+FORMAT_VERSION = 1
+
+
+def new_result(study: Study, bundle: Bundle, *, identifiers: bool) -> pb.StudyResult:
+    """All that is known before an image is read."""
+    header = study.header
+    result = pb.StudyResult(
+        format_version=FORMAT_VERSION,
+        notice=RESEARCH_NOTICE,
+        study_instance_uid=study.uid,
+        study_name=study.name,
+        study_date=header.study_date,
+        scanner=header.scanner,
+        bundle=pb.BundleReference(name=bundle.manifest.name, sha256=bundle.sha256),
+        software_version=__version__,
+    )
+    if identifiers:
+        result.identifiers.CopyFrom(
+            pb.Identifiers(patient_id=header.patient_id, accession_number=header.accession_number)
+        )
+    return result
+
+
+def unscreened_result(
+    study: Study, bundle: Bundle, *, failure: str = "", identifiers: bool
+) -> pb.StudyResult:
+    """The result of a study that its headers refuse, or whose screening broke down with a `failure`."""
+    result = new_result(study, bundle, identifiers=identifiers)
+    if failure:
+        result.status, result.reason = pb.STUDY_STATUS_FAILED, failure
+    else:
+        result.status, result.reason, result.refusal = (
+            pb.STUDY_STATUS_REFUSED,
+            study.refusal_reason,
+            study.refusal,
+        )
+    unread = Exclusion(f"not screened: the study {'failed' if failure else 'was refused'}", refused=True)
+    result.images.extend(unused_record(file, file.header.exclusion or unread) for file in study.files)
+    return result
+
+
+def stage_result(
+    stage: Stage, readings: Mapping[Side, Reading | NotAssessable], entry: StageEntry
+) -> pb.StageResult:
+    return pb.StageResult(
+        name=stage,
+        left=_breast_result(readings[Side.LEFT], entry),
+        right=_breast_result(readings[Side.RIGHT], entry),
+        validation=pb.Validation(**entry.earned.model_dump()) if entry.earned else None,
+    )
+
+
+def conclude(result: pb.StudyResult, loaded: LoadedStudy) -> None:
+    """Set the status and its reason from the stages and images in the result."""
+    breasts = [breast for stage in result.stages for breast in (stage.left, stage.right)]
+    unused = [image for image in result.images if image.use != pb.IMAGE_USE_USED]
+    refused = [image for image in unused if image.use == pb.IMAGE_USE_REFUSED]
+    if any(breast.HasField("score") for breast in breasts):
+        gaps = [*loaded.choice.no_pair.values()]
+        gaps += [] if gaps else [breast.reason for breast in breasts if breast.reason]
+        result.status = pb.STUDY_STATUS_PARTIAL if gaps or refused else pb.STUDY_STATUS_SCREENED
+        result.reason = "; ".join([*dict.fromkeys(gaps), *_named(refused)])
+    else:
+        del result.stages[:]
+        result.status, result.refusal = pb.STUDY_STATUS_REFUSED, pb.REFUSAL_NO_USABLE_IMAGE
+        causes = _named(refused or unused) or dict.fromkeys(breast.reason for breast in breasts)
+        result.reason = f"no image can be screened: {'; '.join(causes)}"
+
+
+def _named(images: list[pb.ImageRecord], most: int = 4) -> list[str]:
+    more = [f"and {len(images) - most} more"] if len(images) > most else []
+    return [f"{image.file_name}: {image.reason}" for image in images[:most]] + more
+
+
+def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.BreastResult:
+    if isinstance(reading, NotAssessable):
+        return pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason=reading.reason)
+    score = min(max(reading.score, 0.0), 1.0)
+    if calibration := entry.calibration:
+        logit = math.log((score + 1e-9) / (1 - score + 1e-9))
+        score = (1 + math.tanh((calibration.slope * logit + calibration.intercept) / 2)) / 2
+    score = round(score, 6)
+    return pb.BreastResult(
+        standing=pb.STANDING_VALIDATED if entry.earned else pb.STANDING_UNVALIDATED,
+        score=score,
+        flagged=score >= entry.earned.threshold if entry.earned else None,
+        maps=[pb.MapRecord(image_id=layer.image_id, file=layer.file) for layer in reading.layers],
+        marks=reading.marks,
+    )

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+
+from bilatera.dicom.phantom import write_study
+from bilatera.imaging.axilla import axilla
+from bilatera.imaging.phantom import MASS_MM, NIPPLE_MM, NODE_MM
+from bilatera.imaging.types import View
+from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.inference.signatures import SUSPICIOUS_NODE, Model
+from bilatera.intake.discover import find_studies
+from bilatera.stages.lymph_node import read_axilla
+from bilatera.stages.screen import screen_study
+from bilatera.v1 import result_pb2 as pb
+from tests.support import (
+    changed,
+    edited_bundle,
+    made_up_validation,
+    phantom,
+    scores,
+    with_pixels,
+    write_manifest,
+)
+
+
+@pytest.fixture
+def study(tmp_path):
+    write_study(phantom(), tmp_path / "in")
+    return find_studies([tmp_path / "in"]).studies[0]
+
+
+def swapped(values):
+    return {
+        name.replace("left", "X").replace("right", "left").replace("X", "right"): v
+        for name, v in values.items()
+    }
+
+
+def test_every_stage_scores_both_breasts_as_unvalidated_and_flags_nothing(clean):
+    assert clean.result.status == pb.STUDY_STATUS_SCREENED
+    assert len(scores(clean.result)) == 6
+    for stage in clean.result.stages:
+        for breast in (stage.left, stage.right):
+            assert 0 <= breast.score <= 1
+            assert breast.standing == pb.STANDING_UNVALIDATED
+            assert not breast.HasField("flagged")
+
+
+def test_the_findings_raise_the_left_scores(clean, screen):
+    found, without = scores(clean.result), scores(screen(phantom(findings=False)).result)
+    for stage in ("occult", "anomaly", "lymph_node"):
+        assert found[f"{stage}_left"] > max(found[f"{stage}_right"], without[f"{stage}_left"]) + 0.05, stage
+
+
+@pytest.mark.parametrize("stage", ["occult", "anomaly"])
+def test_the_map_peaks_on_the_mass(clean, stage):
+    (layer,) = [layer for layer in clean.layers if (layer.name, layer.image_id) == (stage, "L-CC")]
+    stored = layer.frame.to_stored(layer.values)
+    peak_mm = np.multiply(np.unravel_index(stored.argmax(), stored.shape), 0.4)
+    assert np.hypot(*(peak_mm - MASS_MM[View.CC])) < 12
+
+
+def test_the_node_is_marked_in_stored_pixels(clean):
+    nodes = clean.result.stages[2]
+    (mark,) = [mark for mark in (*nodes.left.marks, *nodes.right.marks) if mark.label == "suspicious node"]
+    assert mark.image_id == "L-MLO"
+    assert (mark.row * 0.4, mark.column * 0.4) == pytest.approx(NODE_MM, abs=5)
+
+
+def test_marks_keep_to_the_axilla_even_if_the_model_fires_everywhere(clean, runner):
+    entry = runner.bundle.manifest.models[Model.LYMPH_NODE]
+    frame, classes = (
+        clean.breasts["L-MLO"].frame(entry.canvas),
+        np.zeros(entry.outputs["classes"], np.float32),
+    )
+    classes[SUSPICIOUS_NODE] = np.linspace(0.6, 1, classes.shape[1])[:, None]
+    marks = read_axilla(classes, frame, "L-MLO").marks
+    assert marks
+    for mark in marks:
+        assert axilla(frame)[tuple(np.rint(frame.point_from_stored(mark.row, mark.column)).astype(int))]
+        assert np.hypot(*(np.multiply((mark.row, mark.column), 0.4) - NIPPLE_MM[View.MLO])) > 40
+
+
+def test_each_point_of_the_shipped_node_grid_depends_on_its_own_window_alone(clean, runner):
+    canvas = runner.bundle.canvas(Model.LYMPH_NODE)
+    pixels = clean.breasts["L-MLO"].frame(canvas).pixels
+    (whole,) = runner.run(Model.LYMPH_NODE, [{"image": pixels[None]}])
+    step = canvas.rows // whole["classes"].shape[1]
+    assert step * canvas.spacing_mm <= 2
+    for row, column in [(35, 11), (60, 30), (90, 8)]:
+        rows, columns = np.indices(canvas.shape) + 0.5 - step * (np.array([row, column]) + 0.5)[:, None, None]
+        window = (np.abs(rows) * canvas.spacing_mm < 14.5) & (np.abs(columns) * canvas.spacing_mm < 11.5)
+        (alone,) = runner.run(Model.LYMPH_NODE, [{"image": np.where(window, pixels, np.float32(1))[None]}])
+        assert alone["classes"][:, row, column] == pytest.approx(whole["classes"][:, row, column], abs=1e-4)
+
+
+def test_the_same_study_gives_the_same_result_on_any_number_of_threads(study, clean, runner):
+    assert screen_study(study, runner).result == clean.result
+    assert screen_study(study, LocalRunner(runner.bundle, threads=2)).result == clean.result
+
+
+def test_swapping_the_sides_swaps_the_scores(screen, clean):
+    study = phantom()
+    for dataset in study.values():
+        orientation = [way.translate(str.maketrans("APLR", "PARL")) for way in dataset.PatientOrientation]
+        changed(
+            dataset,
+            ImageLaterality={"L": "R", "R": "L"}[dataset.ImageLaterality],
+            PatientOrientation=orientation,
+        )
+        with_pixels(dataset, dataset.pixel_array[:, ::-1])
+    assert scores(screen(study).result) == pytest.approx(swapped(scores(clean.result)), abs=1e-4)
+
+
+def test_a_real_exam_is_screened_and_its_sides_swap(mammograms, screen, tmp_path):
+    def screened(sides):
+        files = [
+            (side, view, f"{true}-{view}.png")
+            for side, true in zip(sides, "LR", strict=True)
+            for view in View
+        ]
+        rows = [["exam", side, view, mammograms / "four-view" / name, 0.1, 0.1] for side, view, name in files]
+        return screen(write_manifest(tmp_path / "list.csv", rows)).result
+
+    assert screened("LR").status == pb.STUDY_STATUS_SCREENED
+    assert scores(screened("RL")) == swapped(scores(screened("LR")))
+
+
+def test_a_stage_flags_only_where_its_interval_lies_above_chance(study, clean, tmp_path):
+    plain = scores(clean.result)
+    threshold = (plain["occult_left"] + plain["occult_right"]) / 2
+    entries = {"occult": made_up_validation(threshold), "anomaly": made_up_validation(0, auc_low=0.5)}
+    bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", **entries))
+    occult, anomaly, _ = screen_study(study, LocalRunner(bundle)).result.stages
+    assert (occult.left.flagged, occult.right.flagged, occult.right.HasField("flagged")) == (
+        True,
+        False,
+        True,
+    )
+    assert (occult.left.standing, occult.validation.finding) == (pb.STANDING_VALIDATED, "asymmetry")
+    assert (anomaly.left.standing, anomaly.left.HasField("flagged")) == (pb.STANDING_UNVALIDATED, False)
+
+
+def test_a_calibration_rescales_the_logit(study, clean, tmp_path):
+    entry = {"calibration": {"slope": 0.5, "intercept": -1}}
+    bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", occult=entry))
+    raw = scores(clean.result)["occult_left"]
+    odds = (raw / (1 - raw)) ** 0.5 / np.e
+    result = screen_study(study, LocalRunner(bundle)).result
+    assert scores(result)["occult_left"] == pytest.approx(odds / (1 + odds), abs=1e-4)
+
+
+@pytest.mark.parametrize("broken", Model)
+def test_a_model_that_gives_nan_stops_the_study(study, runner, broken):
+    class Broken:
+        bundle = runner.bundle
+
+        def run(self, model, examples):
+            factor = np.nan if model is broken else 1
+            return [
+                {name: t * factor for name, t in outputs.items()} for outputs in runner.run(model, examples)
+            ]
+
+    with pytest.raises(FloatingPointError, match=broken):
+        screen_study(study, Broken())
