@@ -1,0 +1,122 @@
+"""From a manifest to a bundle that screens, with the real recipes and a few steps each."""
+
+import numpy as np
+import pytest
+import torch
+
+from bilatera.dicom.phantom import write_study
+from bilatera.errors import BundleError, InputError
+from bilatera.imaging.frame import Canvas
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.signatures import Model
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Split, read_manifest
+from bilatera_training.evaluation.auc import stratified_auc
+from bilatera_training.recipes import checkpoint, loop
+from bilatera_training.recipes.catalogue import RECIPES
+from bilatera_training.recipes.export import export_bundle, to_onnx
+from bilatera_training.recipes.recipe import Recipe, Servable
+from bilatera_training.recipes.simulator import SimulatorRecipe
+from tests.support import bilatera, phantom, summary
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def run(manifest, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    for name in RECIPES:
+        done = bilatera("train", name, "--manifest", manifest, "--run", folder, "--steps", 4, "--threads", 1)
+        assert done.returncode == 0, done.stderr
+        assert "4 steps" in done.stdout
+    return folder
+
+
+def simulator(manifest, folder, budget, *, seed=0, report=lambda *_: None):
+    examples = [example for example in read_manifest(manifest) if example.split is Split.GENERATOR]
+    recipe, history = loop.open_run(SimulatorRecipe, folder, preset="compact", seed=seed, device=CPU)
+    loop.train(recipe, history, Library(examples, folder / "cache"), run=folder, budget=budget, report=report)
+    return recipe.generator.out.weight, history
+
+
+def interrupt_at_step_2(history, _):
+    if history.steps == 2:
+        raise KeyboardInterrupt
+
+
+def test_an_exported_run_screens_a_study(run, tmp_path):
+    exported = bilatera("export", "--run", run, "--out", tmp_path / "bundle", "--name", "few-steps")
+    assert exported.stdout.count("of torch") == len(Model), exported.stderr
+    assert Bundle.load(tmp_path / "bundle").manifest.models[Model.OCCULT].training.women == {"made": 3}
+    write_study(phantom(), tmp_path / "in")
+    bilatera("screen", tmp_path / "in", "--out", tmp_path / "out", "--bundle", tmp_path / "bundle")
+    (row,) = summary(tmp_path / "out")
+    assert (row["status"], row["bundle"].partition("@")[0]) == ("screened", "few-steps")
+
+
+def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run):
+    women = {
+        name: {woman for _, woman in checkpoint.load(kind, run)[1].women} for name, kind in RECIPES.items()
+    }
+    assert women == {
+        "simulator": {"0"},
+        "anomaly": set("0123"),
+        "occult": set("123"),
+        "lymph-node": set("123"),
+    }
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_phase_steps_in_mixed_precision(run, manifest, monkeypatch, name):
+    monkeypatch.setattr(Recipe, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
+    recipe, _ = checkpoint.load(RECIPES[name], run)
+    recipe.prepare(
+        Library([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
+    )
+    for progress in {"anomaly": (0.3, 0.9), "occult": (0.1, 0.9)}.get(name, (0.5,)):
+        assert np.isfinite(list(recipe.step(np.random.default_rng(0), progress).values())).all()
+
+
+def test_a_resumed_run_equals_an_unbroken_one_and_another_seed_does_not(manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY_S", 0)
+    budget = loop.Budget(steps=4)
+    with pytest.raises(KeyboardInterrupt):
+        simulator(manifest, tmp_path / "broken", budget, report=interrupt_at_step_2)
+    assert checkpoint.load(SimulatorRecipe, tmp_path / "broken")[1].steps == 2
+    unbroken, _ = simulator(manifest, tmp_path / "unbroken", budget)
+    assert torch.allclose(simulator(manifest, tmp_path / "broken", budget)[0], unbroken, atol=1e-7)
+    assert not torch.allclose(simulator(manifest, tmp_path / "other", budget, seed=1)[0], unbroken, atol=1e-3)
+    with pytest.raises(InputError, match="seed 0"):
+        simulator(manifest, tmp_path / "broken", budget, seed=1)
+
+
+def test_a_time_budget_ends_the_run(manifest, tmp_path):
+    _, history = simulator(manifest, tmp_path, loop.Budget(minutes=0.01))
+    assert history.finished
+    assert history.seconds >= 0.6
+
+
+def test_an_unfinished_or_missing_model_is_not_exported(run, tmp_path):
+    with pytest.raises(InputError, match="run `bilatera train simulator` first"):
+        export_bundle(tmp_path, tmp_path / "bundle", name="", licence="", report=print)
+    for kind in RECIPES.values():
+        recipe, history = checkpoint.load(kind, run)
+        history.finished = kind.name != "occult"
+        checkpoint.save(recipe, history, tmp_path)
+    with pytest.raises(InputError, match="occult has not finished"):
+        export_bundle(tmp_path, tmp_path / "bundle", name="", licence="", report=print)
+    assert not (tmp_path / "bundle").exists()
+
+
+def test_export_notices_a_model_that_differs_from_torch():
+    class Fickle(torch.nn.Module):
+        def forward(self, image):
+            return image * (1.01 if torch.onnx.is_in_onnx_export() else 1)
+
+    with pytest.raises(BundleError, match="differs from torch"):
+        to_onnx(Model.SIMULATOR, Servable(Fickle(), Canvas(5, 64, 48), ((1, 64, 48),)))
+
+
+def test_the_auc_counts_only_pairs_from_one_source():
+    scores, cancer = np.array([0.9, 0.8, 0.85, 0.1, 0.2, 0.2]), np.array([1, 1, 0, 0, 0, 1], bool)
+    assert stratified_auc(scores, cancer, np.array(list("aaabbb"))) == pytest.approx((1 + 0 + 1 + 0.5) / 4)

@@ -1,0 +1,1 @@
+"""Makes the models that `bilatera` serves."""

@@ -1,0 +1,26 @@
+"""`bilatera export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bilatera_training.recipes.export import export_bundle
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(file_okay=False, help="The bundle's folder.")] = Path("runs/bundle"),
+    run: Annotated[
+        Path, typer.Option(exists=True, file_okay=False, help="The folder with the checkpoints.")
+    ] = Path("runs"),
+    name: Annotated[str, typer.Option(help="What results call the bundle.")] = "local",
+    licence: Annotated[
+        str, typer.Option(help="The weights' terms, which follow their data's.")
+    ] = "Non-commercial research only",
+) -> None:
+    """Export a run's four checkpoints to ONNX, check each against torch, and write the bundle."""
+    export_bundle(run, out, name=name, licence=licence, report=typer.echo)
+    typer.echo(f"Wrote {out}; use it with `bilatera screen --bundle {out}`")

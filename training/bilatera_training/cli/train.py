@@ -1,0 +1,95 @@
+"""`bilatera train`"""
+
+import time
+from collections.abc import Mapping
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import cv2
+import torch
+import typer
+from rich.progress import Progress
+
+from bilatera.imaging.breast import DETAIL_MM
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import read_manifest
+from bilatera_training.recipes import loop
+from bilatera_training.recipes.catalogue import RECIPES
+from bilatera_training.recipes.checkpoint import History, checkpoint_path
+
+app = typer.Typer(add_completion=False)
+
+_DEFAULT_MINUTES = 20
+
+
+class Preset(StrEnum):
+    COMPACT = "compact"
+    PAPER = "paper"
+
+
+@app.command()
+def train(
+    model: Annotated[str, typer.Argument(help=f"One of {', '.join(RECIPES)}.")],
+    preset: Annotated[Preset, typer.Option(help="The shipped size or the published one.")] = Preset.COMPACT,
+    manifest: Annotated[
+        Path, typer.Option(exists=True, dir_okay=False, help="From `bilatera import`.")
+    ] = Path("runs/manifest.csv"),
+    run: Annotated[Path, typer.Option(file_okay=False, help="The folder for checkpoints.")] = Path("runs"),
+    minutes: Annotated[
+        float | None,
+        typer.Option(min=0.001, help=f"The whole run's time budget; {_DEFAULT_MINUTES} without --steps."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="A budget in steps, which repeats exactly on a CPU.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    threads: Annotated[int | None, typer.Option(min=1, help="CPU threads; all by default.")] = None,
+) -> None:
+    """Train one model, or go on from its checkpoint. It uses CUDA where there is one."""
+    if not (kind := RECIPES.get(model.replace("_", "-"))):
+        raise typer.BadParameter(f"MODEL is one of {', '.join(RECIPES)}")
+    if threads:
+        torch.set_num_threads(threads)
+        cv2.setNumThreads(threads)
+    budget = loop.Budget(minutes or (None if steps else _DEFAULT_MINUTES), steps)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    examples = [example for example in read_manifest(manifest) if example.split in kind.splits]
+    recipe, history = loop.open_run(kind, run, preset=preset.value, seed=seed, device=device)
+    typer.echo(f"Training {kind.name} ({preset}) on {device} from step {history.steps}")
+    with Progress() as progress:
+        library = Library(
+            examples,
+            run / "cache",
+            detail_mm=min(DETAIL_MM, recipe.preset.canvas.spacing_mm),
+            track=partial(progress.track, description="Finding breasts"),
+        )
+        for example, reason in library.unusable.items():
+            progress.console.out(f"Left out {example.path.name}: {reason}")
+        loop.train(recipe, history, library, run=run, budget=budget, report=_Meter(progress, budget))
+    typer.echo(
+        f"{history.steps} steps in {history.seconds / 60:.1f} minutes: {checkpoint_path(run, kind.name)}"
+    )
+
+
+class _Meter:
+    """Shows smoothed losses on the bar, and as a line every half minute where output goes to a file."""
+
+    def __init__(self, progress: Progress, budget: loop.Budget) -> None:
+        self._progress, self._budget = progress, budget
+        self._task = progress.add_task("Training", total=1)
+        self._losses: dict[str, float] = {}
+        self._logged_at = -float("inf")
+
+    def __call__(self, history: History, losses: Mapping[str, float]) -> None:
+        for name, loss in losses.items():
+            self._losses[name] = 0.95 * self._losses.get(name, loss) + 0.05 * loss
+        line = ", ".join(
+            [f"step {history.steps}", *(f"{name} {loss:.4f}" for name, loss in self._losses.items())]
+        )
+        spent = self._budget.spent(history)
+        self._progress.update(self._task, completed=spent, description=line)
+        if not self._progress.console.is_terminal and time.monotonic() - self._logged_at > 30:
+            self._progress.console.out(f"{min(spent, 1):4.0%} {line}")
+            self._logged_at = time.monotonic()

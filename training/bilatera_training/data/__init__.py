@@ -1,0 +1,1 @@
+"""Labelled images: importers, the manifest, the split, and inserted findings."""

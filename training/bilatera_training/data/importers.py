@@ -1,0 +1,125 @@
+"""Public data sets, in the layouts that they ship in, as manifest rows."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bilatera.dicom.header import read_header
+from bilatera.errors import InputError
+from bilatera.imaging.types import Side, View
+from bilatera.intake.pictures import picture_shape
+from bilatera.intake.table import Row, read_table
+from bilatera_training.data.manifest import Example, Label, flag
+
+_RSNA_COLUMNS = (
+    *("patient_id", "image_id", "laterality", "view", "cancer", "biopsy"),
+    *("birads", "implant", "machine_id", "difficult_negative_case"),
+)
+# Resized copies of the RSNA images keep no spacing; this is the common large detector.
+_RSNA_FIELD_MM = (290.0, 232.0)
+_MIAS_SPACING_MM, _MIAS_ROWS = 0.2, 1024
+
+
+@dataclass
+class Imported:
+    examples: list[Example] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    """Rows left out, by reason."""
+
+
+def import_rsna(folder: Path) -> Imported:
+    """`train.csv` and `train_images/<patient>/<image>`, as DICOM or as resized JPEG or PNG copies."""
+    imported = Imported()
+    rows = read_table(folder / "train.csv", _RSNA_COLUMNS)
+    for row in {(row["patient_id"], row["image_id"]): row for row in rows}.values():
+        label = _rsna_label(row)
+        path = _existing(folder / "train_images" / row["patient_id"], row["image_id"], ("dcm", "png", "jpg"))
+        if row["laterality"].upper() not in tuple(Side):
+            raise InputError(f"{row.place}: laterality is {row['laterality']!r}; write L or R")
+        if path is None:
+            imported.skipped["no image file"] += 1
+        elif row["view"].upper() not in tuple(View):
+            imported.skipped["not a CC or MLO view"] += 1
+        elif (spacing_mm := _rsna_spacing(path)) is None:
+            imported.skipped["unreadable image file"] += 1
+        else:
+            imported.examples.append(
+                Example(
+                    dataset="rsna",
+                    woman=row["patient_id"],
+                    scanner=row["machine_id"],
+                    side=Side(row["laterality"].upper()),
+                    view=View(row["view"].upper()),
+                    path=path,
+                    spacing_mm=spacing_mm,
+                    label=label,
+                    implant=flag(row, "implant"),
+                )
+            )
+    return imported
+
+
+def import_mini_mias(folder: Path) -> Imported:
+    """`Info.txt` and `mdbNNN` as PGM or PNG. An odd number is a right breast; the next is her left."""
+    findings = defaultdict(list)
+    for line in (folder / "Info.txt").read_text(encoding="utf-8-sig").upper().splitlines():
+        if found := re.match(r"\s*MDB(\d{3})\s+[FGD]\s+(\w+.*)", line):
+            findings[int(found[1])].append(found[2].split())
+    if not findings:
+        raise InputError("Info.txt: no line like 'mdb001 G CIRC B 535 425 197'; use the set's own file")
+    imported = Imported()
+    for number, lines in sorted(findings.items()):
+        path = _existing(folder, f"mdb{number:03}", ("pgm", "png"))
+        if path is None:
+            imported.skipped["no image file"] += 1
+            continue
+        malignant = [line for line in lines if line[1:2] == ["M"]]
+        normal = all(line[0] == "NORM" for line in lines)
+        # Positions count from the bottom left, and some findings have none.
+        placed = [line[2:5] for line in malignant if line[0] != "CALC" and "".join(line[2:5]).isdigit()]
+        imported.examples.append(
+            Example(
+                dataset="mini-mias",
+                woman=str((number + 1) // 2),
+                scanner="film",
+                side=Side.RIGHT if number % 2 else Side.LEFT,
+                view=View.MLO,
+                path=path,
+                spacing_mm=(_MIAS_SPACING_MM, _MIAS_SPACING_MM),
+                label=Label.CANCER if malignant else Label.NORMAL if normal else Label.BENIGN,
+                masses=tuple((_MIAS_ROWS - 1.0 - int(y), float(x), float(r)) for x, y, r in placed),
+            )
+        )
+    return imported
+
+
+def _existing(folder: Path, stem: str, suffixes: Iterable[str]) -> Path | None:
+    return next(filter(Path.is_file, (folder / f"{stem}.{suffix}" for suffix in suffixes)), None)
+
+
+def _rsna_label(row: Row) -> Label:
+    if flag(row, "cancer"):
+        return Label.CANCER
+    # BI-RADS 0 is a recall and 2 a benign finding; one site gives no rating.
+    clear = row.number("birads") in (None, 1)
+    return (
+        Label.NORMAL
+        if clear and not flag(row, "biopsy") and not flag(row, "difficult_negative_case")
+        else Label.BENIGN
+    )
+
+
+def _rsna_spacing(path: Path) -> tuple[float, float] | None:
+    try:
+        with path.open("rb") as file:
+            if path.suffix != ".dcm":
+                rows, columns = picture_shape(file)
+                return _RSNA_FIELD_MM[0] / rows, _RSNA_FIELD_MM[1] / columns
+            header = read_header(file)
+    except InputError:
+        return None
+    if not header.rows:
+        return None
+    return header.spacing_mm or (_RSNA_FIELD_MM[0] / header.rows,) * 2

@@ -1,0 +1,99 @@
+"""The networks that look for cancer: pretrained trunks with a logit for each cell of the image."""
+
+from typing import Literal
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+TrunkName = Literal["resnet18.a1_in1k", "vgg16.tv_in1k"]
+
+CELL = 16
+"""Pixels along the side of a map's cell."""
+
+_SUMMARY_FEATURES = 16
+
+
+def strongest_cells(logits: Tensor) -> Tensor:
+    """An image's logit: the mean of its three highest cells."""
+    return logits.flatten(1).topk(3).values.mean(dim=1, keepdim=True)
+
+
+class Detector(nn.Module):
+    """Takes the breast in channel 0, and signed comparisons with it in the others."""
+
+    def __init__(self, trunk: TrunkName, channels: int, *, pretrained: bool) -> None:
+        super().__init__()
+        level = 3 if trunk.startswith("resnet") else 4
+        self.trunk = timm.create_model(trunk, pretrained=pretrained, features_only=True, out_indices=(level,))
+        stem = next(module for module in self.trunk.modules() if isinstance(module, nn.Conv2d))
+        # The image starts with the pretrained filters at full strength, and the comparisons faintly.
+        gains = torch.tensor([1.0] + [0.1] * (channels - 1))[:, None, None]
+        stem.weight = nn.Parameter(stem.weight.detach().sum(dim=1, keepdim=True) * gains)
+        stem.in_channels = channels
+        self.width: int = self.trunk.feature_info.channels()[0]  # type: ignore[union-attr, operator]
+        self.cells = nn.Conv2d(self.width, 1, 1)
+        nn.init.normal_(self.cells.weight, std=0.01)
+        nn.init.constant_(self.get_parameter("cells.bias"), -2)
+
+    def forward(self, channels: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells' logits, and the features behind them."""
+        (features,) = self.trunk(channels * 4)
+        return self.cells(features), features
+
+
+class FusedClassifier(nn.Module):
+    """A CC branch and an MLO branch, concatenated and classified. Either may be missing."""
+
+    seen: Tensor
+
+    def __init__(self, trunk: TrunkName, *, shared: bool, image_channel: bool, pretrained: bool) -> None:
+        super().__init__()
+        self.register_buffer("seen", torch.tensor([float(image_channel), 1, 1])[:, None, None])
+        detectors = [Detector(trunk, 3, pretrained=pretrained) for _ in range(1 if shared else 2)]
+        self.detectors = nn.ModuleList(detectors)
+        self.summarise = nn.Linear(detectors[0].width, _SUMMARY_FEATURES)
+        self.classify = nn.Linear(2 * (1 + _SUMMARY_FEATURES), 1)
+        with torch.no_grad():
+            # It starts as the mean of the branches' own logits.
+            self.classify.bias.zero_()
+            self.classify.weight.zero_()[0, :: 1 + _SUMMARY_FEATURES] = 1
+
+    def branch(self, index: int, channels: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells' logits and the summary of a CC (0) or MLO (1) view."""
+        logits, features = self.detectors[index % len(self.detectors)](channels * self.seen)
+        attended = (features.flatten(2) * logits.flatten(2).softmax(dim=2)).sum(dim=2)
+        return logits, torch.cat([strongest_cells(logits), torch.tanh(self.summarise(attended))], dim=1)
+
+    def fuse(self, cc: Tensor, mlo: Tensor, present: Tensor) -> Tensor:
+        """A breast's logit from two summaries; `present` has a 1 for each view that there is."""
+        share = present / present.sum(dim=1, keepdim=True).clamp(min=1)
+        logit: Tensor = self.classify(torch.cat([cc * share[:, :1], mlo * share[:, 1:]], dim=1))
+        return logit
+
+    def forward(self, cc: Tensor, mlo: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The score, the CC map and the MLO map."""
+        (cc_logits, cc_summary), (mlo_logits, mlo_summary) = self.branch(0, cc), self.branch(1, mlo)
+        return (
+            self.fuse(cc_summary, mlo_summary, present).sigmoid(),
+            cc_logits.sigmoid(),
+            mlo_logits.sigmoid(),
+        )
+
+
+class AnomalyHead(nn.Module):
+    """Turns an image and its mean projection into a score and a map."""
+
+    def __init__(self, *, pretrained: bool) -> None:
+        super().__init__()
+        self.detector = Detector("resnet18.a1_in1k", 2, pretrained=pretrained)
+
+    @staticmethod
+    def channels(image: Tensor, projection: Tensor) -> Tensor:
+        enlarged = F.interpolate(projection, size=image.shape[-2:], mode="bilinear")
+        return torch.cat([image, (image - enlarged) * (image * 50).clamp(max=1)], dim=1)
+
+    def forward(self, image: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
+        logits, _ = self.detector(self.channels(image, projection))
+        return strongest_cells(logits).sigmoid(), logits.sigmoid()

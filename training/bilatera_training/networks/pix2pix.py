@@ -1,0 +1,64 @@
+"""pix2pix: a U-Net that draws one breast from the other, and the PatchGAN that judges it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Upsampling = Literal["resize", "transposed"]
+
+
+def _down(inputs: int, outputs: int, *, stride: int = 2, norm: bool = True) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 4, stride, 1, bias=not norm),
+        nn.BatchNorm2d(outputs) if norm else nn.Identity(),
+        nn.LeakyReLU(0.2),
+    )
+
+
+def _up(inputs: int, outputs: int, upsampling: Upsampling) -> nn.Sequential:
+    layers: list[nn.Module] = [
+        nn.Upsample(scale_factor=2),
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+    ]
+    if upsampling == "transposed":
+        layers = [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False)]
+    return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+class UNet(nn.Module):
+    def __init__(self, widths: Sequence[int], upsampling: Upsampling) -> None:
+        super().__init__()
+        steps = list(pairwise([1, *widths]))
+        self.down = nn.ModuleList(_down(a, b, norm=a > 1) for a, b in steps)
+        self.up = nn.ModuleList(
+            _up(b if level == len(steps) - 1 else 2 * b, a if level else b // 2, upsampling)
+            for level, (a, b) in reversed(list(enumerate(steps)))
+        )
+        self.out = nn.Conv2d(widths[0] // 2 + 1, 1, 3, padding=1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """The simulated breast. It is not clamped to 0..1, which would stop gradients."""
+        skips, features = [], image
+        for down in self.down:
+            skips.append(features)
+            features = down(features)
+        for up in self.up:
+            features = torch.cat([up(features), skips.pop()], dim=1)
+        simulated: Tensor = self.out(features)
+        return simulated
+
+
+class PatchGAN(nn.Sequential):
+    """A logit for each 70 x 70 patch of a (condition, image) pair."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(
+            _down(2, width, norm=False),
+            _down(width, 2 * width),
+            _down(2 * width, 4 * width),
+            _down(4 * width, 8 * width, stride=1),
+            nn.Conv2d(8 * width, 1, 4, 1, 1),
+        )

@@ -1,0 +1,152 @@
+"""StyleGAN2 and its encoder on normal breasts, then the head on inserted lesions.
+
+No real cancer, and no patch of one, takes part.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional as F
+
+from bilatera.errors import InputError
+from bilatera.imaging.frame import Canvas
+from bilatera.inference.signatures import Model
+from bilatera_training.data.augment import Look, pick
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Label, Split
+from bilatera_training.networks.detectors import AnomalyHead
+from bilatera_training.networks.stylegan2 import SEED_SPREAD, Discriminator, Mapping, Projector
+from bilatera_training.recipes.patches import cell_loss, cut_patches, with_lesions
+from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
+
+_AUTOENCODER_UNTIL, _GAN_UNTIL = 0.25, 0.5
+_RECONSTRUCTION_WEIGHT = 150
+_R1_EVERY = 8
+_PROJECTION_DROPOUT = 0.15
+# The mean of a few seeds is close to the mean of nine, at a third of the cost.
+_TRAINING_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class AnomalyPreset:
+    canvas: Canvas
+    generator_canvas: Canvas
+    """It covers the same field as `canvas`."""
+    widths: tuple[int, ...]
+    latent: int
+    mapping_depth: int
+    batch: int
+
+
+class AnomalyRecipe(Recipe[AnomalyPreset]):
+    name = "anomaly"
+    splits = (Split.GENERATOR, Split.TRAIN)
+    presets = {  # noqa: RUF012
+        "compact": AnomalyPreset(
+            Canvas(0.625, 512, 384), Canvas(2.5, 128, 96), (96, 96, 64, 32, 16, 8), 128, 2, 8
+        ),
+        "paper": AnomalyPreset(
+            Canvas(0.625, 512, 512), Canvas(0.625, 512, 512), (*[512] * 5, 256, 128, 64), 512, 8, 8
+        ),
+    }
+
+    def __init__(self, preset: AnomalyPreset, *, pretrained: bool) -> None:
+        super().__init__(preset, pretrained=pretrained)
+        shape = preset.generator_canvas.shape
+        self.projector = Projector(shape, preset.widths, preset.latent)
+        self.mapping = Mapping(preset.latent, preset.mapping_depth)
+        self.discriminator = Discriminator(shape, preset.widths)
+        self.head = AnomalyHead(pretrained=pretrained)
+        self.average_projector, self.average_head = frozen_copy(self.projector), frozen_copy(self.head)
+        self.optimisers = {
+            "generator": torch.optim.Adam(
+                [*self.projector.parameters(), *self.mapping.parameters()], betas=(0.5, 0.99)
+            ),
+            "discriminator": torch.optim.Adam(self.discriminator.parameters(), betas=(0.0, 0.99)),
+            "head": torch.optim.AdamW(self.head.parameters(), weight_decay=0.05),
+        }
+
+    def prepare(self, library: Library, run: Path) -> None:
+        self.library = library
+        normal = [example for example in library.examples if example.label is Label.NORMAL]
+        # The head must see projections of breasts that the generator has not memorised.
+        self.for_generator = [example for example in normal if example.split is Split.GENERATOR]
+        self.for_head = [example for example in normal if example.split is Split.TRAIN]
+        if not self.for_generator or not self.for_head:
+            raise InputError("the manifest needs normal women in both the generator and the train split")
+
+    def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        if progress >= _GAN_UNTIL:
+            return self._head_step(rng, (progress - _GAN_UNTIL) / (1 - _GAN_UNTIL))
+        images = []
+        for _ in range(self.preset.batch):
+            look = Look.draw(rng)
+            (frame,) = look.frames(
+                [self.library.breast(pick(self.for_generator, rng))], self.preset.generator_canvas
+            )
+            images.append([look.apply(frame, rng).pixels])
+        real = self.tensor(images)
+        with self.mixed_precision():
+            latent = self.projector.encode(real)
+            distance = F.l1_loss(
+                self.projector.synthesis(latent + SEED_SPREAD * torch.randn_like(latent)), real
+            )
+        losses = {"l1": distance.item()}
+        if progress < _AUTOENCODER_UNTIL:
+            self.descend(
+                "generator", _RECONSTRUCTION_WEIGHT * distance, 0.01 * warm_cosine(progress / _GAN_UNTIL)
+            )
+        else:
+            losses |= self._adversarial_step(real, distance, rng, 0.01 * warm_cosine(progress / _GAN_UNTIL))
+        follow(self.average_projector, self.projector, 0.95)
+        return losses
+
+    def servables(self) -> dict[Model, Servable]:
+        canvas, small = self.preset.canvas, self.preset.generator_canvas
+        return {
+            Model.PROJECTOR: Servable(self.average_projector, small, ((1, *small.shape),)),
+            Model.ANOMALY: Servable(self.average_head, canvas, ((1, *canvas.shape), (1, *small.shape))),
+        }
+
+    def _adversarial_step(
+        self, real: Tensor, distance: Tensor, rng: Generator, rate: float
+    ) -> dict[str, float]:
+        """The non-saturating loss with lazy R1. Reconstruction goes on, to keep the encoder in step."""
+        real = real[: len(real) // 2].clone().requires_grad_(rng.integers(_R1_EVERY).item() == 0)
+        with self.mixed_precision():
+            fake = self.projector.synthesis(
+                self.mapping(torch.randn(len(real), self.preset.latent, device=self.device))
+            )
+            on_real = self.discriminator(real)
+            critic = F.softplus(-on_real).mean() + F.softplus(self.discriminator(fake.detach())).mean()
+        if real.requires_grad:
+            (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
+            critic = critic + _R1_EVERY * 0.1 * slope.square().sum(dim=(1, 2, 3)).mean()
+        losses = {"discriminator": self.descend("discriminator", critic, 0.0025)}
+        with self.mixed_precision():
+            fooling = F.softplus(-self.discriminator(fake)).mean()
+        self.descend("generator", fooling + _RECONSTRUCTION_WEIGHT * distance, rate)
+        return losses
+
+    def _head_step(self, rng: Generator, progress: float) -> dict[str, float]:
+        patches = []
+        for _ in range(self.preset.batch // 2):
+            look = Look.draw(rng)
+            (frame,) = look.frames([self.library.breast(pick(self.for_head, rng))], self.preset.canvas)
+            frame, lesions = with_lesions(frame, (), rng)
+            pixels = look.apply(frame, rng).pixels
+            small = self.tensor([[self.preset.canvas.carry(pixels, self.preset.generator_canvas)]])
+            with torch.no_grad():
+                projection = self.average_projector(small, _TRAINING_SEEDS)
+                channels = self.head.channels(self.tensor([[pixels]]), projection)[0].cpu().numpy()
+            channels[1] *= rng.random() > _PROJECTION_DROPOUT
+            patches += cut_patches(channels, frame, lesions, rng)
+        inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
+        with self.mixed_precision():
+            loss = cell_loss(self.head.detector(inputs)[0], labels)
+        value = self.descend("head", loss, 6e-4 * warm_cosine(progress))
+        follow(self.average_head, self.head, 0.98)
+        return {"head": value}

@@ -1,0 +1,149 @@
+"""From checkpoints to a bundle: ONNX that stores float16 and computes in float32, checked against torch."""
+
+import copy
+import hashlib
+import logging
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import Tensor, nn
+
+from bilatera.atomic import write_atomically
+from bilatera.errors import BundleError, InputError
+from bilatera.imaging.breast import find_breast
+from bilatera.imaging.phantom import FIELD_MM, phantom_view
+from bilatera.imaging.types import Side, View
+from bilatera.inference.bundle import MANIFEST_FILE, Manifest, ModelEntry, StageEntry, Training, model_path
+from bilatera.inference.local import open_session
+from bilatera.inference.signatures import SIGNATURES, Model, Stage
+from bilatera_training.recipes import checkpoint
+from bilatera_training.recipes.catalogue import RECIPES
+from bilatera_training.recipes.recipe import Servable
+
+TOLERANCE = 1e-3
+
+
+def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Callable[[str], object]) -> None:
+    """Nothing is written until every model has passed its check. Every stage starts unvalidated."""
+    trained = [checkpoint.load(kind, run) for kind in RECIPES.values()]
+    for recipe, history in trained:
+        if not history.finished:
+            raise InputError(
+                f"{recipe.name} has not finished training; run `bilatera train {recipe.name}` again"
+            )
+    files, entries = {}, {}
+    for recipe, history in trained:
+        training = Training(
+            preset=history.preset,
+            seed=history.seed,
+            steps=history.steps,
+            minutes=round(history.seconds / 60, 1),
+            women=Counter(dataset for dataset, _ in history.women),
+        )
+        for model, servable in recipe.servables().items():
+            files[model], outputs, error = to_onnx(model, servable)
+            entries[model] = ModelEntry(
+                sha256=hashlib.sha256(files[model]).hexdigest(),
+                canvas=servable.canvas,
+                inputs=dict(zip(SIGNATURES[model].inputs, servable.input_shapes, strict=True)),
+                outputs=outputs,
+                training=training,
+            )
+            report(f"{model}: {len(files[model]) / 1e6:.1f} MB, within {error:.1e} of torch")
+    manifest = Manifest(name=name, licence=licence, models=entries, stages=dict.fromkeys(Stage, StageEntry()))
+    for model, content in files.items():
+        write_atomically(model_path(out, model), content)
+    write_atomically(out / MANIFEST_FILE, f"{manifest.model_dump_json(indent=2)}\n".encode())
+
+
+def with_rounded_weights(network: nn.Module) -> nn.Module:
+    """A copy whose weights float16 can hold. Biases and norm statistics, few and wide in range, stay."""
+    rounded = copy.deepcopy(network).eval().requires_grad_(False)
+    for tensor in rounded.state_dict().values():
+        if tensor.ndim > 1:
+            tensor.copy_(tensor.half())
+    return rounded
+
+
+def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[int, ...]], float]:
+    """The file, its outputs' shapes, and its largest difference from torch."""
+    network, signature = with_rounded_weights(servable.network), SIGNATURES[model]
+    probes = _probes(servable)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network,
+            tuple(probe[:2] for probe in probes),
+            input_names=signature.inputs,
+            output_names=signature.outputs,
+            dynamic_shapes=[{0: "batch"} for _ in probes],
+            opset_version=18,
+            # The optimiser would fold scales into the weights, which float16 then cannot hold exactly.
+            optimize=False,
+            verbose=False,
+        )
+    assert program is not None
+    content = _packed(program.model_proto)
+
+    # Three images, where two were traced, show that the batch size is free.
+    feed = {name: probe.numpy() for name, probe in zip(signature.inputs, probes, strict=True)}
+    served = open_session(content, threads=torch.get_num_threads()).run(signature.outputs, feed)
+    expected = network(*probes)
+    pairs = zip(served, expected if isinstance(expected, tuple) else (expected,), strict=True)
+    error = float(np.max([np.abs(ours - theirs.numpy()).max() for ours, theirs in pairs]))
+    if not error <= TOLERANCE:
+        raise BundleError(
+            f"{model} in ONNX differs from torch by {error:.1e}, over the limit of {TOLERANCE:g}"
+        )
+    return (
+        content,
+        {name: output.shape[1:] for name, output in zip(signature.outputs, served, strict=True)},
+        error,
+    )
+
+
+def _probes(servable: Servable) -> list[Tensor]:
+    """Phantom breasts, since on noise a saturated network would agree with anything."""
+    views = [(Side.LEFT, View.MLO), (Side.LEFT, View.CC), (Side.RIGHT, View.MLO)]
+    breasts = [find_breast(phantom_view(*view, (480, 384)), (FIELD_MM[0] / 480,) * 2) for view in views]
+    images = torch.from_numpy(np.stack([breast.frame(servable.canvas).pixels for breast in breasts]))[:, None]
+    probes = []
+    for index, shape in enumerate(servable.input_shapes):
+        if len(shape) == 1:
+            probes.append(torch.tensor([[1.0, 1], [1, 0], [0, 1]]))
+        else:
+            sized = nn.functional.interpolate(images.roll(index, dims=0), size=shape[1:], mode="area")
+            probes.append(
+                torch.cat([sized, *(sized - sized.roll(k, dims=0) for k in range(1, shape[0]))], dim=1)
+            )
+    return probes
+
+
+def _packed(model: onnx.ModelProto) -> bytes:
+    """Store each weight as float16 behind a Cast, which onnxruntime folds when it loads the model."""
+    graph = model.graph
+    used = {name for node in graph.node for name in node.input}
+    kept, casts = [], []
+    for initializer in graph.initializer:
+        if initializer.name in used:
+            values, name = numpy_helper.to_array(initializer), initializer.name
+            if values.dtype == np.float32 and values.ndim > 1:
+                values, name = values.astype(np.float16), f"{name}.float16"
+                casts.append(
+                    onnx.helper.make_node("Cast", [name], [initializer.name], to=onnx.TensorProto.FLOAT)
+                )
+            kept.append(numpy_helper.from_array(values, name))
+    # The exporter's notes hold stack traces, with the paths of the machine that ran it.
+    for part in (*graph.node, *graph.input, *graph.output):
+        part.ClearField("metadata_props")
+    bare = onnx.helper.make_graph([*casts, *graph.node], "model", graph.input, graph.output, kept)
+    packed = onnx.helper.make_model(bare, opset_imports=model.opset_import, ir_version=model.ir_version)
+    onnx.checker.check_model(packed)
+    content: bytes = packed.SerializeToString()
+    return content

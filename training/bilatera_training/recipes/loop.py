@@ -1,0 +1,79 @@
+"""The training loop: seeded, budgeted and resumable."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bilatera.errors import InputError
+from bilatera_training.data.library import Library
+from bilatera_training.recipes import checkpoint
+from bilatera_training.recipes.checkpoint import History
+from bilatera_training.recipes.recipe import Recipe
+
+_CHECKPOINT_EVERY_S = 60
+
+
+@dataclass(frozen=True)
+class Budget:
+    """For the whole run, earlier sittings included. Schedules stretch to whichever limit is nearer."""
+
+    minutes: float | None = None
+    steps: int | None = None
+
+    def spent(self, history: History) -> float:
+        by_time = history.seconds / 60 / self.minutes if self.minutes else 0
+        return max(by_time, history.steps / self.steps if self.steps else 0)
+
+
+def open_run(
+    kind: type[Recipe[Any]], run: Path, *, preset: str, seed: int, device: torch.device
+) -> tuple[Recipe[Any], History]:
+    """The model as its checkpoint left it, or a new one."""
+    if not checkpoint.checkpoint_path(run, kind.name).exists():
+        torch.manual_seed(seed)
+        return kind(kind.presets[preset], pretrained=True).to(device), History(preset, seed)
+    recipe, history = checkpoint.load(kind, run, device)
+    if (history.preset, history.seed) != (preset, seed):
+        raise InputError(
+            f"{run} holds {kind.name} with preset {history.preset} and seed {history.seed}; "
+            "give those to go on, or another --run to start afresh"
+        )
+    return recipe, history
+
+
+def train(
+    recipe: Recipe[Any],
+    history: History,
+    library: Library,
+    *,
+    run: Path,
+    budget: Budget,
+    report: Callable[[History, Mapping[str, float]], None],
+) -> None:
+    """Train until the budget is spent. An interruption loses a minute's work at most."""
+    recipe.prepare(library, run)
+    recipe.to(memory_format=torch.channels_last)
+    women = {example.woman_key for example in library.examples} | {tuple(key) for key in history.women}
+    history.women = [list(key) for key in sorted(women)]
+    saved_at = history.seconds
+    while (progress := budget.spent(history)) < 1:
+        started = time.monotonic()
+        # A step's randomness depends on its number alone, so a resumed run equals an unbroken one.
+        rng = np.random.default_rng([history.seed, history.steps])
+        torch.manual_seed(rng.integers(2**62))
+        losses = recipe.step(rng, progress)
+        history.steps += 1
+        history.seconds += time.monotonic() - started
+        history.finished = budget.spent(history) >= 1
+        if history.finished or history.seconds - saved_at >= _CHECKPOINT_EVERY_S:
+            checkpoint.save(recipe, history, run)
+            saved_at = history.seconds
+        report(history, losses)
+    if not history.finished:
+        history.finished = True
+        checkpoint.save(recipe, history, run)

@@ -1,0 +1,98 @@
+"""What every model's recipe provides to the training loop and to export."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from bilatera.imaging.frame import Canvas
+from bilatera.inference.signatures import Model
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Split
+
+Preset = TypeVar("Preset")
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Servable:
+    """A trained network as the bundle will hold it."""
+
+    network: nn.Module
+    canvas: Canvas
+    input_shapes: tuple[tuple[int, ...], ...]
+    """Without the batch, in the order of the model's signature."""
+
+
+class Recipe(nn.Module, ABC, Generic[Preset]):
+    """Holds a model's networks and optimisers, so that its state is the whole checkpoint."""
+
+    name: ClassVar[str]
+    presets: Mapping[str, Preset]
+    splits: ClassVar[tuple[Split, ...]]
+    """The only women whom the recipe is given."""
+
+    def __init__(self, preset: Preset, *, pretrained: bool) -> None:
+        """`pretrained` fetches published weights, which is pointless before loading a checkpoint."""
+        super().__init__()
+        self.preset = preset
+        self.optimisers: dict[str, torch.optim.Optimizer] = {}
+
+    @abstractmethod
+    def prepare(self, library: Library, run: Path) -> None:
+        """Choose the examples. `run` is the folder with the other models' checkpoints."""
+
+    @abstractmethod
+    def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        """Learn from one batch and return its losses. `progress` runs from 0 to 1 over the budget."""
+
+    @abstractmethod
+    def servables(self) -> dict[Model, Servable]: ...
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def tensor(self, arrays: ArrayLike) -> Tensor:
+        return torch.from_numpy(np.array(arrays, dtype=np.float32)).to(self.device)
+
+    def mixed_precision(self) -> torch.autocast:
+        """bfloat16 on CUDA: it has float32's range, so no loss needs scaling."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
+
+    def descend(self, optimiser: str, loss: Tensor, rate: float) -> float:
+        """Take one step of the named optimiser, and return the loss."""
+        value = loss.item()
+        if not math.isfinite(value):
+            raise FloatingPointError(f"the {optimiser} loss is {value}; the last checkpoint is still sound")
+        (group,) = self.optimisers[optimiser].param_groups
+        group["lr"] = rate
+        self.optimisers[optimiser].zero_grad()
+        torch.autograd.backward(loss, inputs=group["params"])
+        self.optimisers[optimiser].step()
+        return value
+
+
+def warm_cosine(progress: float) -> float:
+    """A learning rate's factor: a short ramp up, then half a cosine down."""
+    return min(1, 0.05 + progress / 0.03) * (0.51 + 0.49 * math.cos(math.pi * progress))
+
+
+def frozen_copy(network: Network) -> Network:
+    return copy.deepcopy(network).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def follow(average: nn.Module, network: nn.Module, decay: float) -> None:
+    """Move a running average of the weights towards the network. It is the average that ships."""
+    for slow, fast in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
+        slow.copy_(torch.lerp(fast, slow, decay) if fast.is_floating_point() else fast)

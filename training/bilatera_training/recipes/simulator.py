@@ -1,0 +1,88 @@
+"""pix2pix on the left-right pairs of normal women."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from numpy.random import Generator
+from torch import nn
+from torch.nn import functional as F
+
+from bilatera.errors import InputError
+from bilatera.imaging.frame import Canvas
+from bilatera.inference.signatures import Model
+from bilatera_training.data.augment import Look, pick
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Split
+from bilatera_training.networks.pix2pix import PatchGAN, UNet, Upsampling
+from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy
+
+_L1_WEIGHT = 100
+_RATE = 2e-4
+
+
+@dataclass(frozen=True)
+class SimulatorPreset:
+    canvas: Canvas
+    widths: tuple[int, ...]
+    upsampling: Upsampling
+    batch: int
+
+
+class SimulatorRecipe(Recipe[SimulatorPreset]):
+    name = "simulator"
+    splits = (Split.GENERATOR,)
+    presets = {  # noqa: RUF012
+        "compact": SimulatorPreset(Canvas(1.25, 256, 192), (16, 32, 64, 96, 128, 128), "resize", 2),
+        "paper": SimulatorPreset(Canvas(0.3125, 1024, 1024), (64, 128, 256, *[512] * 5), "transposed", 1),
+    }
+
+    def __init__(self, preset: SimulatorPreset, *, pretrained: bool) -> None:
+        super().__init__(preset, pretrained=pretrained)
+        self.generator = UNet(preset.widths, preset.upsampling)
+        self.discriminator = PatchGAN(preset.widths[0])
+        self.average = frozen_copy(self.generator)
+        for part in ("generator", "discriminator"):
+            self.optimisers[part] = torch.optim.Adam(
+                self.get_submodule(part).parameters(), betas=(0.5, 0.999)
+            )
+
+    def prepare(self, library: Library, run: Path) -> None:
+        self.library = library
+        self.pairs = [
+            (example, woman[side.other][view])
+            for woman in library.women()
+            for side, views in woman.items()
+            for view, example in views.items()
+            if view in woman.get(side.other, {})
+        ]
+        if not self.pairs:
+            raise InputError("the manifest has no left-right pair in the generator split; add normal women")
+
+    def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        batch = []
+        for _ in range(self.preset.batch):
+            look = Look.draw(rng)
+            frames = look.frames([self.library.breast(e) for e in pick(self.pairs, rng)], self.preset.canvas)
+            batch.append([look.apply(frame, rng).pixels for frame in frames])
+        real_pair = self.tensor(batch)
+        source, target = real_pair.chunk(2, dim=1)
+        rate = _RATE * min(1, 2.02 - 2 * progress)
+
+        with self.mixed_precision():
+            simulated = self.generator(source)
+            simulated_pair = torch.cat([source, simulated], dim=1)
+            on_real, on_simulated = self.discriminator(real_pair), self.discriminator(simulated_pair.detach())
+            critic = (F.softplus(-on_real).mean() + F.softplus(on_simulated).mean()) / 2
+        losses = {"discriminator": self.descend("discriminator", critic, rate)}
+        with self.mixed_precision():
+            distance = F.l1_loss(simulated, target)
+            fooling = F.softplus(-self.discriminator(simulated_pair)).mean()
+        self.descend("generator", fooling + _L1_WEIGHT * distance, rate)
+        follow(self.average, self.generator, 0.98)
+        return losses | {"l1": distance.item()}
+
+    def servables(self) -> dict[Model, Servable]:
+        canvas = self.preset.canvas
+        clamped = nn.Sequential(self.average, nn.Hardtanh(0, 1))
+        return {Model.SIMULATOR: Servable(clamped, canvas, ((1, *canvas.shape),))}
