@@ -124,11 +124,11 @@ def _classified(header: ImageHeader, dataset: Dataset) -> ImageHeader:
         implant=code_string(dataset, "BreastImplantPresent") == "YES",
     )
     try:
-        kind.check_kind(dataset)
-        if header.rows <= 0 or header.columns <= 0:
+        if header.mammography and min(header.rows, header.columns) <= 0:
             raise InputError(
                 "no Rows (0028,0010) and Columns (0028,0011): the file is truncated; send it again"
             )
+        kind.check_kind(dataset)
         has_view = values(dataset, "ViewCodeSequence") or values(dataset, "ViewPosition")
         if kind.is_capture(dataset) and not (header.side and has_view):
             raise NotScreened("a secondary capture without both side and view")

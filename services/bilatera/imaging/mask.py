@@ -88,8 +88,10 @@ def _background(smooth: Image, relief: Image, tissue: float) -> float:
     dark = smooth < 0.4 * tissue
     if not dark.any():
         return 0.0
-    flat = relief <= max(float(np.percentile(relief[dark], 25)), 0.012)
-    return float(np.percentile(smooth[dark & flat], 90))
+    air = dark & (relief <= max(float(np.percentile(relief[dark], 25)), 0.012))
+    # A narrow film has far more padding than fog, so empty columns are left out of the count.
+    on_film = air & (np.mean(smooth > 1e-3, axis=0) > 0.05)
+    return float(np.percentile(smooth[on_film if on_film.mean() > 0.002 else air], 90))
 
 
 def _trimmed(body: Mask) -> Mask:
