@@ -127,7 +127,17 @@ def white_frame(pixels):
     return np.pad(pixels, 15, constant_values=4095)
 
 
-@pytest.mark.parametrize("clutter", [fog, label, tape, film_border, white_frame])
+def grey_frame(pixels):
+    return np.pad(pixels, 15, constant_values=700)
+
+
+def fog_in_a_black_margin(pixels):
+    return np.pad(900 + 0.75 * pixels, 22)
+
+
+@pytest.mark.parametrize(
+    "clutter", [fog, label, tape, film_border, white_frame, grey_frame, fog_in_a_black_margin]
+)
 def test_only_the_breast_reaches_a_model(screen, assert_same, clutter):
     def add(dataset, pixels, name):
         turn = np.s_[:, :: 1 if name.startswith("L") else -1]

@@ -125,11 +125,12 @@ def test_the_view_comes_from_the_code_then_the_position_then_fujifilms_menu(tags
         ),
         *(
             {"ImageType": ["DERIVED", "PRIMARY", kind]}
-            for kind in ("STEREO_SCOUT", "STEREO_PLUS", "TOMO_PROJ")
+            for kind in ("STEREO_SCOUT", "STEREO_PLUS", "TOMO_PROJ", "TOMO", "VOLUME")
         ),
         {"ImageType": ["DERIVED", "PRIMARY", "POST_CONTRAST", "SUBTRACTION"]},
         {"EstimatedRadiographicMagnificationFactor": 1.8},
         {"QualityControlImage": "YES"},
+        {"Manufacturer": "FUJIFILM", "AcquisitionDeviceProcessingDescription": "L MAMMOGRAPHY,SPOT CC"},
         {"NumberOfFrames": 50},
         {"SOPClassUID": uid.BreastTomosynthesisImageStorage},
         FILM | {"ConversionType": "WSD"},
@@ -182,6 +183,18 @@ def test_real_vendor_headers_that_look_like_views_are_refused(mammograms, screen
     result = screen(mammograms / "dicom" / f"{name}.dcm").result
     assert result.status == pb.STUDY_STATUS_REFUSED
     assert message in result.reason
+
+
+def test_the_2d_exposure_of_a_tomosynthesis_exam_is_used():
+    assert header(ImageType=["DERIVED", "PRIMARY", "TOMO_2D", "LEFT"]).exclusion is None
+
+
+def test_an_image_is_never_paired_with_itself(screen):
+    study = phantom()
+    with_pixels(study["R-CC"], study["L-CC"].pixel_array)
+    result = screen(study).result
+    assert maps(result, "occult") == {"L-MLO", "R-MLO"}
+    assert "one and the same image" in result.reason
 
 
 def test_a_special_view_fills_no_gap(screen):

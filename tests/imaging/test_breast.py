@@ -70,6 +70,35 @@ def test_a_bright_mass_under_the_skin_stays_in_the_mask():
     assert frame.to_stored(frame.mask.astype(np.float32))[image == 1].mean() > 0.98
 
 
+def test_a_crooked_film_border_is_removed():
+    framed = np.pad(MLO, 30, constant_values=1)
+    turn = cv2.getRotationMatrix2D((270, 330), 1.5, 1)
+    breast = find_breast(cv2.warpAffine(framed, turn, framed.shape[::-1], borderValue=1), SPACING)
+    assert not breast.chest_wall_right
+    assert breast.area_mm2 == pytest.approx(find_breast(MLO, SPACING).area_mm2, rel=0.03)
+
+
+def test_a_margin_behind_the_chest_wall_leaves_the_contrast_alone():
+    image = MLO.copy()
+    image[:, :8] *= 1.6
+    plain, padded = (
+        find_breast(one, SPACING).frame(CANVAS) for one in (image, np.pad(image, ((0, 0), (5, 5))))
+    )
+    assert np.abs(plain.pixels - padded.pixels)[plain.mask].mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [(lambda image: image.max() - image, "negative"), (np.rot90, "top or bottom")]
+)
+def test_real_negatives_and_real_images_on_their_side_are_refused(mammograms, change, message):
+    for pattern, spacing in (("four-view/*.png", 0.1), ("mini-mias/mdb00?.png", 0.2)):
+        for path in sorted(mammograms.glob(pattern)):
+            with pytest.raises(InputError, match=message):
+                find_breast(
+                    change(cv2.imread(path, cv2.IMREAD_ANYDEPTH).astype(np.float32)), (spacing, spacing)
+                )
+
+
 def test_tape_across_the_middle_loses_neither_half():
     image = MLO.copy()
     image[300:320] = 1

@@ -302,15 +302,27 @@ def test_a_zip_path_that_leaves_its_folder_is_refused(tmp_path, prefix):
     assert study.refusal_reason.startswith("bad.zip: a path in the zip leaves its folder")
 
 
-def test_a_damaged_or_encrypted_zip_is_refused_beside_a_sound_study(tmp_path):
+def test_a_damaged_zip_or_member_is_refused_by_name_and_the_rest_goes_on(tmp_path):
     write_study(phantom(), tmp_path / "in")
-    content = bytearray(zipped(tmp_path / "locked.zip", tmp_path / "in").read_bytes())
-    (tmp_path / "cut.zip").write_bytes(content[:5000])
+    (tmp_path / "zips").mkdir()
+    content = bytearray(zipped(tmp_path / "whole.zip", tmp_path / "in").read_bytes())
+    (tmp_path / "zips/cut.zip").write_bytes(content[:5000])
+    (tmp_path / "zips/viewer.jar").write_bytes(content[:5000])
     struct.pack_into("<H", content, content.index(b"PK\x01\x02") + 8, 1)
-    (tmp_path / "locked.zip").write_bytes(content)
-    sound, *refused = find_studies([tmp_path]).studies
-    assert len(sound.candidates) == 4
-    assert [study.refusal_reason.split(":")[0] for study in refused] == ["cut.zip", "locked.zip"]
+    (tmp_path / "zips/first-is-locked.zip").write_bytes(content)
+    sound, *refused = find_studies([tmp_path / "zips"]).studies
+    assert len(sound.candidates) == 3
+    assert [study.refusal_reason.split(":")[0] for study in refused] == ["cut.zip", "L-CC.dcm"]
+
+
+def test_no_damaged_byte_of_a_zip_stops_the_search(tmp_path):
+    with zipfile.ZipFile(tmp_path / "small.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("é", b"some text" * 9)
+    whole = (tmp_path / "small.zip").read_bytes()
+    for at in range(len(whole)):
+        (tmp_path / "small.zip").write_bytes(whole[:at] + b"\xff" + whole[at + 1 :])
+        found = find_studies([tmp_path])
+        assert found.studies or found.skipped, at
 
 
 @pytest.mark.filterwarnings("ignore")

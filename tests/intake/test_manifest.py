@@ -79,6 +79,7 @@ def test_any_text_survives_any_separator(cells, delimiter):
         ("side,", "", "no header line"),
         ("row_spacing", "laterality", "two columns are called side"),
         ("row_spacing", "spacing_y", "call the column spacing_y"),
+        ("0-L-CC.png,0.4,0.4", '0-L-CC.png,0.4,"0.4', "swallows whole rows"),
         ("0.4", "0,4", "line 2: more cells than columns"),
     ],
 )
@@ -114,6 +115,22 @@ def test_a_bad_row_refuses_its_image_alone(manifest, row, message):
 def test_rows_that_could_merge_two_women_are_refused(manifest, name):
     manifest.write_text(manifest.read_text().replace("Zoë 1", name))
     assert [study.refusal for study in find_studies([manifest]).studies] == [pb.REFUSAL_UNREADABLE_INPUT] * 4
+
+
+def test_a_visit_number_that_two_patients_share_is_refused(manifest):
+    header, *rows = manifest.read_text().splitlines()
+    manifest.write_text(
+        "\n".join([f"{header},Patient ID", *(f"{row},{n // 2}" for n, row in enumerate(rows))])
+    )
+    assert [study.refusal for study in find_studies([manifest]).studies] == [pb.REFUSAL_MIXED_PATIENTS]
+
+
+def test_a_row_pasted_into_one_cell_is_refused_and_a_readme_is_skipped(manifest):
+    manifest.write_text(f"{manifest.read_text()}other;L;CC;0-L-CC.png\n")
+    manifest.with_name("README.TXT").write_text("Insert the disc.")
+    found = find_studies([manifest, manifest.with_name("README.TXT")])
+    assert "line 6: the whole row is in one cell" in found.studies[1].refusal_reason
+    assert len(found.skipped) == 1
 
 
 def test_two_manifests_never_share_a_study(manifest):

@@ -18,12 +18,17 @@ def looks_like_dicom(start: bytes) -> bool:
     return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00", b"\x00\x08")
 
 
+def read_file_meta(stream: IO[bytes]) -> Dataset:
+    """Leaves the stream at the start of the data set."""
+    file = cast(BinaryIO, stream)
+    read_preamble(file, force=True)
+    return read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
+
+
 def read_header_dataset(stream: IO[bytes]) -> Dataset:
     """The attributes before the pixels, at a cost that the file's size does not raise."""
     file = cast(BinaryIO, stream)
-    read_preamble(file, force=True)
-    meta = read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
-    if meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+    if read_file_meta(file).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
         # pydicom would inflate the pixels too, whatever their size.
         start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(_HEADER_BYTES), _HEADER_BYTES)
         return read_dataset(

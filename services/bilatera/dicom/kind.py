@@ -40,7 +40,7 @@ _ANY_BODY_PART = (
     *_CAPTURES,
 )
 _SPECIAL_TYPE = re.compile(
-    r"STEREO\w*|TOMO_\w+|SUBTRACTION|ADDITION|RECOMBINED|(PRE|POST)(FIRE|BIOPSY|MARKER)\w*"
+    r"STEREO\w*|TOMO_PROJ|TOMO_SCOUT|SUBTRACTION|ADDITION|HIGH_ENERGY|RECOMBINED|(PRE|POST)(FIRE|BIOPSY|MARKER)\w*"
 )
 _SYNTHETIC = re.compile(r"GENERATED_2D|\bC-VIEW|INTELLIGENT 2D|V-PREVIEW|INSIGHT[ _]?2D")
 _SCANNED_FILM = ("DF", "SD", "SI", "")
@@ -88,11 +88,13 @@ def check_kind(dataset: Dataset) -> None:
         raise NotScreened(f"not a mammogram: {uid.UID(_sop_class(dataset)).name or 'no SOP class'}")
     if code_string(dataset, "QualityControlImage") in ("YES", "BOTH"):
         raise NotScreened("a quality control image, by QualityControlImage (0028,0300)")
-    tomosynthesis = _sop_class(dataset) in _TOMOSYNTHESIS or "TOMOSYNTHESIS" in types
+    tomosynthesis = _sop_class(dataset) in _TOMOSYNTHESIS or bool(
+        {"TOMOSYNTHESIS", "TOMO", "VOLUME"} & set(types)
+    )
     if int(dataset.get("NumberOfFrames") or 1) > 1 or (tomosynthesis and not is_synthetic(dataset)):
         raise NotScreened("a tomosynthesis volume or other series of frames; only 2D views are screened")
     special = [value for value in types if _SPECIAL_TYPE.fullmatch(value)]
-    if special and not (is_synthetic(dataset) and special == ["TOMO_2D"]):
+    if special:
         raise NotScreened(f"not a screening view: ImageType (0008,0008) has {special[0]}")
     if any(float(factor) > 1.3 for factor in values(dataset, "EstimatedRadiographicMagnificationFactor")):
         raise NotScreened("a magnification view, by EstimatedRadiographicMagnificationFactor (0018,1114)")

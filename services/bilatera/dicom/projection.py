@@ -52,6 +52,7 @@ def read_side(dataset: Dataset) -> Side:
     if not any(stated.values()):
         raise InputError(f"no side in {' or '.join(stated)}; add one and send it again")
     stated["ViewPosition (0018,5101)"] = position["side"] if position else ""
+    stated["(0018,1400)"] = "".join(re.findall(r"^([LR]) MAMMO", _fujifilm_menu(dataset)))
     sides = {tag: {"LEFT": "L", "RIGHT": "R"}.get(side, side) for tag, side in stated.items() if side}
     if set(sides.values()) not in ({"L"}, {"R"}):
         found = " and ".join(f"{tag} says {side}" for tag, side in sides.items())
@@ -65,6 +66,8 @@ def names_standard_view(dataset: Dataset) -> bool:
 
 def read_projection(dataset: Dataset) -> Projection:
     """Raises `NotScreened` for anything but a standard view."""
+    if _FUJIFILM_SPECIAL.search(menu := _fujifilm_menu(dataset)):
+        raise NotScreened(f"a special view: AcquisitionDeviceProcessingDescription (0018,1400) is {menu}")
     coded = values(dataset, "ViewCodeSequence")[:1]
     position = code_string(dataset, "ViewPosition")
     named = _VIEW_POSITION.fullmatch(position)
@@ -80,7 +83,9 @@ def read_projection(dataset: Dataset) -> Projection:
     elif position and not named:
         raise NotScreened(f"not a CC or MLO view: ViewPosition (0018,5101) is {position}")
     else:
-        named = named or _fujifilm_view(dataset)
+        named = named or re.search(rf"\b{_VIEW_POSITION.pattern}\b", menu)
+        if not named:
+            raise InputError("no view in ViewCodeSequence (0054,0220) or ViewPosition (0018,5101); add one")
         view = View(named["view"])
 
     modifiers = [item for source in (*coded, dataset) for item in values(source, "ViewModifierCodeSequence")]
@@ -92,7 +97,9 @@ def read_projection(dataset: Dataset) -> Projection:
     codes = set(map(_code, modifiers))
     return Projection(
         view=view,
-        implant_displaced=bool(codes & _IMPLANT_DISPLACED or (named and named["displaced"])),
+        implant_displaced=bool(
+            codes & _IMPLANT_DISPLACED or (named and named["displaced"]) or re.search(r"\bID\b", menu)
+        ),
         partial=bool(codes & _SUPPLEMENTS) or code_string(dataset, "PartialView") == "YES",
     )
 
@@ -111,17 +118,10 @@ def read_orientation(dataset: Dataset, side: Side, view: View) -> Orientation:
     return Orientation(transposed, upside_down, chest_wall_right=along_row[0] == "P")
 
 
-def _fujifilm_view(dataset: Dataset) -> re.Match[str]:
+def _fujifilm_menu(dataset: Dataset) -> str:
     """Fujifilm's older readers name the view only in their processing menu: "R MAMMOGRAPHY,CC"."""
-    if "FUJI" in code_string(dataset, "Manufacturer"):
-        menu = code_string(dataset, "AcquisitionDeviceProcessingDescription")
-        if _FUJIFILM_SPECIAL.search(menu):
-            raise NotScreened(f"a special view: AcquisitionDeviceProcessingDescription (0018,1400) is {menu}")
-        if named := re.search(rf"\b{_VIEW_POSITION.pattern}\b", menu):
-            return named
-    raise InputError(
-        "no view in ViewCodeSequence (0054,0220) or ViewPosition (0018,5101); add one and send it again"
-    )
+    is_fujifilm = "FUJI" in code_string(dataset, "Manufacturer")
+    return code_string(dataset, "AcquisitionDeviceProcessingDescription") if is_fujifilm else ""
 
 
 def _code(item: Dataset) -> str:

@@ -48,7 +48,10 @@ def choose_views(mammograms: Sequence[Mammogram]) -> ViewChoice:
     implant_free = [m for m in ordered if m.header.implant_displaced or m.side not in implanted]
 
     for view in View:
-        if pair := _pair([m for m in implant_free if m.view is view and not m.header.partial]):
+        pair = _pair([m for m in implant_free if m.view is view and not m.header.partial])
+        if pair and len({(m.pixel_digest, m.breast.chest_wall_right) for m in pair.values()}) == 1:
+            choice.no_pair[view] = f"the left and right {view} views are one and the same image"
+        elif pair:
             choice.pairs[view] = pair
         else:
             choice.no_pair[view] = _why_no_pair(view, ordered, implant_free)

@@ -99,7 +99,7 @@ def find_breast(
     if transposed:
         turned = turned[[1, 0, 2]]
     return Breast(
-        pixels=_normalised(fine[box], coarse[eroded(outline, 4)]) * mask[box],
+        pixels=_normalised(fine[box], _inner_tissue(coarse, outline)) * mask[box],
         mask=mask[box].copy(),
         spacing_mm=(field_mm[0] / fine.shape[0], field_mm[1] / fine.shape[1]),
         stored_from_pixels=turned @ scaling(fine.shape, stored.shape) @ cropped,
@@ -112,6 +112,13 @@ def _resized(image: Image, shape: tuple[int, ...]) -> Image:
     shrinks = shape[0] <= image.shape[0] and shape[1] <= image.shape[1]
     method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, (max(shape[1], 1), max(shape[0], 1)), interpolation=method))
+
+
+def _inner_tissue(coarse: Image, outline: Mask) -> Image:
+    """The levels clear of the skin. Cropping first makes a margin behind the chest wall count for nothing."""
+    left, top, width, height = cv2.boundingRect(outline.astype(np.uint8))
+    box = np.s_[top : top + height, left : left + width]
+    return coarse[box][eroded(outline[box], 4)]
 
 
 def _normalised(pixels: Image, tissue: Image) -> Image:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bilatera.errors import InputError
+from bilatera.imaging.borders import without_bars, without_padding
 from bilatera.imaging.types import Image, Mask
 
 MASK_SPACING_MM = 0.5
@@ -27,19 +28,23 @@ def breast_mask(image: Image) -> tuple[Mask, bool]:
     low, high = np.percentile(image, (1, 99))
     if high - low <= 1e-5 * abs(high):
         raise InputError("the image is blank; export it again")
-    levels = _without_bars(((image - low) / (high - low)).astype(np.float32))
+    levels = ((image - low) / (high - low)).astype(np.float32)
+    _check_polarity(levels)
+    levels = without_bars(without_padding(levels))
     smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
     tissue = float(np.median(smooth[_thickest(smooth > _otsu(smooth))]))
-    relief = np.asarray(
-        cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) / tissue, dtype=np.float32
-    )
+    relief = _relief(smooth) / np.float32(tissue)
     background = _background(smooth, relief, tissue)
     above = (levels - background) / max(tissue - background, 1e-6)
 
     body = _thickest(_filled(_opened(above > _SKIN, 1.5)))
-    columns = np.flatnonzero(body.any(axis=0))
+    # A crooked border can reach all around the image, so only the thick part says where the breast is.
+    core = _thickest(_opened(np.pad(body, 1), min(_WIDEST_TAPE_MM / 2, float(_depth(body).max()) / 3)))[
+        1:-1, 1:-1
+    ]
+    columns = np.flatnonzero(core.any(axis=0))
     # The chest wall is the tall, straight end; the nipple's end tapers.
-    weights = np.clip(above, 0, 1).sum(axis=0, where=body)[columns]
+    weights = np.clip(above, 0, 1).sum(axis=0, where=core)[columns]
     near = _pixels(_END_MM)
     on_right = bool(weights[-near:].sum() > weights[:near].sum())
 
@@ -56,26 +61,21 @@ def eroded(mask: Mask, distance_mm: float) -> Mask:
     return _depth(mask) > distance_mm
 
 
-def _without_bars(levels: Image) -> Image:
-    """Blank film borders and collimator edges: bright bars that cross the image and end in a step."""
-    cleaned = levels.copy()
-    gap = _pixels(2)
-    for lines, cleaned_lines in ((levels, cleaned), (levels.T, cleaned.T)):
-        bright = np.count_nonzero(lines > 0.6, axis=1) > 0.93 * lines.shape[1]
-        edges = np.flatnonzero(np.diff(bright, prepend=False, append=False))
-        for start, stop in edges.reshape(-1, 2):
-            bar = lines[start:stop].max(axis=0)
-            beside = [lines[index] for index in (start - gap, stop + gap - 1) if 0 <= index < len(lines)]
-            flat = np.ptp(np.percentile(bar, (10, 90))) < 0.1
-            steps = bool(beside) and all(np.median(bar - line) > 0.1 for line in beside)
-            # Blanking a bar that runs through the breast would lose all that lies on one side of it.
-            splits_breast = sum(np.mean(line > 0.15) > 0.15 for line in beside) == 2
-            if flat and steps and not splits_breast:
-                cleaned_lines[start:stop] = 0
-                for rim, beyond in ((start - 1, start - 2), (stop, stop + 1)):
-                    if 0 <= beyond < len(lines) and np.median(lines[rim] - lines[beyond]) > 0.02:
-                        cleaned_lines[rim] = 0
-    return cleaned
+def _relief(smooth: Image) -> Image:
+    """The range of the levels within about 2 mm."""
+    return np.asarray(
+        cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)), dtype=np.float32
+    )
+
+
+def _check_polarity(levels: Image) -> None:
+    """Air is the flattest thing in a mammogram, and it must be dark."""
+    smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
+    relief, bright = _relief(smooth), smooth > _otsu(smooth)
+    if bright.any() and not bright.all():
+        bright_relief, dark_relief = (np.percentile(relief[part], 15) for part in (bright, ~bright))
+        if dark_relief > 2 * bright_relief + 0.001:
+            raise InputError("the image is a negative; export it with tissue bright on a dark background")
 
 
 def _otsu(levels: Image) -> float:
@@ -114,22 +114,20 @@ def _check(mask: Mask, above: Image, relief: Image) -> None:
     length_mm = np.count_nonzero(mask.any(axis=1)) * MASK_SPACING_MM
     if _depth(mask).max() < _NARROWEST_BREAST_MM or length_mm < _SHORTEST_BREAST_MM:
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
-    if mask.mean() > 0.98 or np.percentile(relief[~mask], 10) > 0.06:
+    box_area = np.count_nonzero(mask.any(axis=0)) * np.count_nonzero(mask.any(axis=1))
+    if mask.sum() > 0.975 * box_area or np.percentile(relief[~mask], 10) > 0.06:
         raise InputError("no skin line is visible, so this is no whole view of a breast; check the image")
-    heights, widths = (sums[sums > 0] / sums.max() for sums in (mask.sum(axis=0), mask.sum(axis=1)))
-    if _taller_end(heights) < 0.45 and _taller_end(widths) > 0.85:
+    upright, level = (_longer_end(mask.sum(axis=axis)) for axis in (0, 1))
+    if level > 1.1 * upright:
         raise InputError("the chest wall is at the top or bottom; turn the image upright")
     low, middle, high = np.percentile(above[mask], (0, 40, 98))
     if high - middle <= 0.002 * (high - low):
-        raise InputError(
-            "the bright part of the image is flat, as in a negative or an overexposed image; "
-            "export it with tissue bright on a dark background"
-        )
+        raise InputError("the breast is burnt out to one level; export the image with a wider window")
 
 
-def _taller_end(profile: Image) -> float:
-    near = _pixels(_END_MM)
-    return float(max(profile[:near].mean(), profile[-near:].mean()))
+def _longer_end(lengths: NDArray[np.int_]) -> float:
+    lengths, near = lengths[lengths > 0], _pixels(_END_MM)
+    return float(max(lengths[:near].mean(), lengths[-near:].mean()))
 
 
 def _pixels(length_mm: float) -> int:

@@ -12,13 +12,14 @@ from typing import IO
 from bilatera.dicom.dataset import looks_like_dicom
 from bilatera.dicom.header import read_header
 from bilatera.errors import InputError
-from bilatera.intake.manifest import MANIFEST_SUFFIXES, read_manifest
+from bilatera.intake.manifest import PICTURE_SUFFIXES, is_manifest, read_manifest
 from bilatera.intake.source import Source, damaged_zip_as_input_error
 from bilatera.intake.study import Study, StudyFile, assemble_study
 
 MAX_ZIP_DEPTH = 3
 
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pgm")
+# Programs and documents that are zips inside.
+_PACKAGE_SUFFIXES = (".jar", ".docx", ".xlsx", ".pptx", ".odt", ".ods")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def find_studies(paths: Iterable[Path]) -> Discovery:
     """A table counts as a manifest only when it is one of `paths`; only a faulty manifest raises."""
     search = _Search()
     for path in paths:
-        if path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
+        if is_manifest(path):
             search.manifest(path)
         else:
             search.path(path)
@@ -107,12 +108,12 @@ class _Search:
         file.seek(0)
         if looks_like_dicom(start):
             self._dicom(source, file, certain=start[128:] == b"DICM")
-        elif start.startswith(b"PK\x03\x04"):
+        elif start.startswith(b"PK\x03\x04") and not source.name.lower().endswith(_PACKAGE_SUFFIXES):
             try:
                 self._zip(source, file)
             except InputError as error:
                 self._refuse(source, str(error))
-        elif source.name.lower().endswith(_PICTURE_SUFFIXES):
+        elif source.name.lower().endswith(PICTURE_SUFFIXES):
             self._skip(source, "a picture; to screen it, list it in a CSV manifest and pass that")
         elif source.name.lower().endswith((".dcm", ".dicom")) and not source.name.startswith("._"):
             self._skip(source, "named as DICOM, but empty or not DICOM; send it again", damaged=True)
@@ -149,10 +150,13 @@ class _Search:
             for member in members:
                 year, month, *rest = member.date_time
                 modified = calendar.timegm((year, min(max(month, 1), 12), *rest))
-                with archive.open(member) as inner:
-                    self._file(
-                        Source(source.path, (*source.members, member.filename), member.file_size, modified),
-                        inner,
+                inside = Source(source.path, (*source.members, member.filename), member.file_size, modified)
+                try:
+                    with damaged_zip_as_input_error(), archive.open(member) as inner:
+                        self._file(inside, inner)
+                except (InputError, OSError, ValueError):
+                    self._refuse(
+                        inside, f"damaged or encrypted in {source.name}; pack it again without a password"
                     )
 
     def _skip(self, source: Source, reason: str, *, damaged: bool = False) -> None:

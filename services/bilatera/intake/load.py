@@ -15,8 +15,8 @@ from bilatera.intake.spacing import assumed_spacing
 from bilatera.intake.study import Study, StudyFile
 from bilatera.v1 import result_pb2 as pb
 
-_SIDES = {Side.LEFT: pb.SIDE_LEFT, Side.RIGHT: pb.SIDE_RIGHT, None: pb.SIDE_UNSPECIFIED}
-_VIEWS = {View.CC: pb.VIEW_CC, View.MLO: pb.VIEW_MLO, None: pb.VIEW_UNSPECIFIED}
+SIDES = {Side.LEFT: pb.SIDE_LEFT, Side.RIGHT: pb.SIDE_RIGHT, None: pb.SIDE_UNSPECIFIED}
+VIEWS = {View.CC: pb.VIEW_CC, View.MLO: pb.VIEW_MLO, None: pb.VIEW_UNSPECIFIED}
 _DUPLICATE = Exclusion("a duplicate, or an earlier copy, of an image that was read", refused=False)
 
 
@@ -46,7 +46,7 @@ def load_study(study: Study, *, detail_mm: float = DETAIL_MM) -> LoadedStudy:
             record.spacing_assumed = file.header.spacing_mm is None
             records.append(record)
     records.sort(key=lambda record: (record.use, record.id, record.file_name))
-    return LoadedStudy(choice, records, list(_notes(choice, records)))
+    return LoadedStudy(choice, records, list(_notes(study, choice, records)))
 
 
 def unused_record(file: StudyFile, exclusion: Exclusion) -> pb.ImageRecord:
@@ -61,8 +61,8 @@ def _record(file: StudyFile) -> pb.ImageRecord:
     return pb.ImageRecord(
         file_name=file.source.name,
         sop_instance_uid=header.sop_instance_uid,
-        side=_SIDES[header.side],
-        view=_VIEWS[header.view],
+        side=SIDES[header.side],
+        view=VIEWS[header.view],
         rows=max(header.rows, 0),
         columns=max(header.columns, 0),
         synthetic=header.synthetic,
@@ -113,7 +113,9 @@ def _decoded(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float)
     return Mammogram(header.side, header.view, header, breast, hashlib.sha256(breast.pixels.data).hexdigest())
 
 
-def _notes(choice: ViewChoice, records: list[pb.ImageRecord]) -> Iterator[str]:
+def _notes(study: Study, choice: ViewChoice, records: list[pb.ImageRecord]) -> Iterator[str]:
+    if len({file.header.patient_id for file in study.files} - {""}) > 1:
+        yield "Earlier copies with another PatientID were replaced; check that they were not another woman's."
     for record in records:
         if record.spacing_assumed:
             yield f"{record.id} states no pixel spacing; {record.row_spacing_mm:.3f} mm was assumed."

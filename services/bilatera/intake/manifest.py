@@ -13,12 +13,13 @@ from bilatera.imaging.types import Side, View
 from bilatera.intake.pictures import picture_shape
 from bilatera.intake.source import Source
 from bilatera.intake.study import StudyFile
-from bilatera.intake.table import Row, read_table
+from bilatera.intake.table import NoHeader, Row, read_table
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pgm")
 
 _SPELLINGS = {
     "study": ("study_id", "study_uid", "study_instance_uid", "studyinstanceuid"),
+    "patient": ("patient_id", "patientid", "subject", "subject_id", "woman"),
     "side": ("laterality",),
     "view": ("view_position",),
     "path": ("file", "file_path", "image_path"),
@@ -26,24 +27,38 @@ _SPELLINGS = {
     "column_spacing": ("column_spacing_mm", "columnspacing", "col_spacing", "col_spacing_mm"),
     "spacing": ("spacing_mm", "pixel_spacing", "pixel_spacing_mm"),
 }
+_ALIASES = {alias: column for column, spellings in _SPELLINGS.items() for alias in spellings}
+_REQUIRED = ("study", "side", "view", "path")
 _SIDES = {"L": Side.LEFT, "LEFT": Side.LEFT, "R": Side.RIGHT, "RIGHT": Side.RIGHT}
 _OTHER_VIEWS = ("ML", "LM", "LMO", "XCCL", "XCCM", "XCC", "AT", "FB", "SIO", "CV")
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
+def is_manifest(path: Path) -> bool:
+    """A .txt counts only with a manifest's header, since discs come with a README.TXT."""
+    if path.suffix.lower() == ".txt" and path.is_file():
+        try:
+            read_table(path, _REQUIRED, _ALIASES)
+        except InputError as error:
+            return not isinstance(error, NoHeader)
+        return True
+    return path.suffix.lower() in (".csv", ".tsv") and path.is_file()
+
+
 def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
     """Each study's files by its name, and a message for each row that names no study."""
-    aliases = {alias: column for column, spellings in _SPELLINGS.items() for alias in spellings}
     studies, faults = defaultdict(list), []
-    for row in read_table(path, ("study", "side", "view", "path"), aliases):
+    for row in read_table(path, _REQUIRED, _ALIASES):
         for column in row.cells.keys() - _SPELLINGS.keys():
             if "spacing" in column:
                 raise InputError(
                     f"{path.name}: call the column {column} row_spacing, column_spacing or spacing"
                 )
         if not (row["side"] or row["view"] or row["path"]):
-            continue  # A remark or a total under the table.
-        if not row["study"]:
+            # Without a file's name, it is a remark or a total under the table.
+            if any(suffix in cell.lower() for cell in row.cells.values() for suffix in PICTURE_SUFFIXES):
+                faults.append(f"{row.place}: the whole row is in one cell; split it as the header is split")
+        elif not row["study"]:
             faults.append(f"{row.place}: the study is empty; name it on every row")
         elif _ROUNDED_NUMBER.fullmatch(row["study"]):
             faults.append(
@@ -54,12 +69,16 @@ def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
     return dict(studies), faults
 
 
-def picture_file(source: Source, side: Side, view: View, spacing_mm: tuple[float, float] | None) -> StudyFile:
+def picture_file(
+    source: Source, side: Side, view: View, spacing_mm: tuple[float, float] | None, patient_id: str = ""
+) -> StudyFile:
     """Raises `InputError` for a picture that cannot be screened."""
     with source.open() as file:
         rows, columns = picture_shape(file)
     check_size(rows, columns, spacing_mm)
-    header = ImageHeader(side=side, view=view, rows=rows, columns=columns, spacing_mm=spacing_mm)
+    header = ImageHeader(
+        patient_id=patient_id, side=side, view=view, rows=rows, columns=columns, spacing_mm=spacing_mm
+    )
     return StudyFile(source, header, picture=True)
 
 
@@ -72,7 +91,7 @@ def _file(row: Row, folder: Path) -> StudyFile:
         spellings = [folder / unicodedata.normalize(form, written) for form in ("NFC", "NFD")]
         if not (path := next(filter(Path.is_file, spellings), None)):
             raise InputError("no such file; give the path from the manifest's folder")
-        return picture_file(Source.of(path), side, view, _spacing(row))
+        return picture_file(Source.of(path), side, view, _spacing(row), row["patient"])
     except (InputError, OSError) as error:
         fault = error if isinstance(error, InputError) else InputError(f"cannot be read ({error.strerror})")
         exclusion = Exclusion.of(fault)

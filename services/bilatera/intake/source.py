@@ -1,6 +1,8 @@
 """Where a file's bytes are: on disk, or inside a zip. Nothing is ever unpacked to disk."""
 
+import lzma
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,7 +14,15 @@ from typing import IO
 from bilatera.errors import InputError
 
 # zipfile raises RuntimeError for an encrypted member, and its subclass for an unknown compression.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    struct.error,
+    EOFError,
+    RuntimeError,
+    UnicodeError,
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class Source:
     """The name inside the zip at `path`, then inside that member, and so on."""
     size: int = 0
     modified: float = 0.0
+    alias: str = ""
+    """The name that an uploaded file had at its sender's."""
 
     @classmethod
     def of(cls, path: Path) -> "Source":
@@ -31,7 +43,7 @@ class Source:
     @property
     def name(self) -> str:
         """Without folders, which are often named after the patient."""
-        return PurePosixPath(str(self)).name
+        return PurePosixPath(self.alias or str(self)).name
 
     def __str__(self) -> str:
         return os.fsencode("/".join([self.path.as_posix(), *self.members])).decode(errors="replace")

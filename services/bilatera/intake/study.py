@@ -89,7 +89,9 @@ def assemble_study(name: str, files: Iterable[StudyFile]) -> Study:
         max(f.source.size, f.header.rows * f.header.columns * f.header.bytes_per_pixel) for f in images
     )
     if images and len(patients) > 1:
-        reason = f"{len(patients)} different values of PatientID (0010,0020) in one study; correct them"
+        reason = (
+            f"{len(patients)} patients in one study, by PatientID (0010,0020) or the manifest; correct them"
+        )
         return replace(study, refusal=pb.REFUSAL_MIXED_PATIENTS, refusal_reason=reason)
     if len(images) > MAX_IMAGES:
         reason = (

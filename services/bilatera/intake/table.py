@@ -15,6 +15,10 @@ from bilatera.errors import InputError
 MAX_TABLE_BYTES = 64 << 20
 
 
+class NoHeader(InputError):
+    """The file is not the table that was looked for."""
+
+
 @dataclass(frozen=True)
 class Row:
     """One line of a table, with its cells trimmed and keyed by column."""
@@ -49,10 +53,10 @@ def read_table(path: Path, required: Collection[str], aliases: Mapping[str, str]
                 columns = _columns(cells, aliases or {})
                 if set(required) <= set(columns):
                     lines = [(f"{path.name} line {reader.line_num}", line) for line in reader]
-                    return _rows(path, columns, [line for line in lines if line[1] != cells])
+                    return _rows(path, columns, delimiter, [line for line in lines if line[1] != cells])
         except csv.Error as error:
             raise InputError(f"{path.name} line {reader.line_num}: {error}; check its quotes") from error
-    raise InputError(f"{path.name}: no header line with the columns {', '.join(required)}; add one")
+    raise NoHeader(f"{path.name}: no header line with the columns {', '.join(required)}; add one")
 
 
 def _text(path: Path) -> str:
@@ -60,7 +64,7 @@ def _text(path: Path) -> str:
         raise InputError(f"{path.name}: a table may be {MAX_TABLE_BYTES >> 20} MiB at most; split it")
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if text is None:
-        raise InputError(f"{path.name}: not text; save it as CSV UTF-8")
+        raise NoHeader(f"{path.name}: not text; save it as CSV UTF-8")
     return str(text)
 
 
@@ -69,15 +73,16 @@ def _columns(cells: list[str], aliases: Mapping[str, str]) -> list[str]:
     return [aliases.get(name, name) for name in names]
 
 
-def _rows(path: Path, columns: list[str], lines: list[tuple[str, list[str]]]) -> list[Row]:
+def _rows(path: Path, columns: list[str], delimiter: str, lines: list[tuple[str, list[str]]]) -> list[Row]:
     for column in filter(None, columns):
         if columns.count(column) > 1:
             raise InputError(f"{path.name}: two columns are called {column}; remove one")
-    width = max(index for index, column in enumerate(columns) if column) + 1
     rows = []
     for place, line in lines:
         cells = [unicodedata.normalize("NFC", cell).strip() for cell in line]
-        if any(cells[width:]):
+        if any(re.search(r"[\r\n]", cell) and cell.count(delimiter) >= len(columns) - 1 for cell in line):
+            raise InputError(f"{place}: a quote that opens above here swallows whole rows; close it")
+        if any(cells[len(columns) :]):
             raise InputError(f"{place}: more cells than columns; quote any value that holds the separator")
         if any(cells):
             rows.append(Row(place, dict(zip(columns, cells, strict=False))))

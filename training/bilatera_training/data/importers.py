@@ -33,9 +33,9 @@ def import_rsna(folder: Path) -> Imported:
     """`train.csv` and `train_images/<patient>/<image>`, as DICOM or as resized JPEG or PNG copies."""
     imported = Imported()
     rows = read_table(folder / "train.csv", _RSNA_COLUMNS)
-    for row in {(row["patient_id"], row["image_id"]): row for row in rows}.values():
+    for (woman, image), row in {(_id(row, "patient_id"), _id(row, "image_id")): row for row in rows}.items():
         label = _rsna_label(row)
-        path = _existing(folder / "train_images" / row["patient_id"], row["image_id"], ("dcm", "png", "jpg"))
+        path = _existing(folder / "train_images" / woman, image, ("dcm", "png", "jpg"))
         if row["laterality"].upper() not in tuple(Side):
             raise InputError(f"{row.place}: laterality is {row['laterality']!r}; write L or R")
         if path is None:
@@ -48,8 +48,8 @@ def import_rsna(folder: Path) -> Imported:
             imported.examples.append(
                 Example(
                     dataset="rsna",
-                    woman=row["patient_id"],
-                    scanner=row["machine_id"],
+                    woman=woman,
+                    scanner=_id(row, "machine_id"),
                     side=Side(row["laterality"].upper()),
                     view=View(row["view"].upper()),
                     path=path,
@@ -97,6 +97,11 @@ def import_mini_mias(folder: Path) -> Imported:
 
 def _existing(folder: Path, stem: str, suffixes: Iterable[str]) -> Path | None:
     return next(filter(Path.is_file, (folder / f"{stem}.{suffix}" for suffix in suffixes)), None)
+
+
+def _id(row: Row, column: str) -> str:
+    """pandas writes a column of whole numbers as 10130.0 once a cell is empty."""
+    return re.sub(r"[.,]0+$", "", row[column])
 
 
 def _rsna_label(row: Row) -> Label:

@@ -14,13 +14,13 @@ import numpy as np
 from bilatera.atomic import write_atomically
 from bilatera.dicom import pixels
 from bilatera.errors import InputError
-from bilatera.imaging import breast, mask
+from bilatera.imaging import borders, breast, mask
 from bilatera.imaging.breast import Breast, find_breast
 from bilatera.imaging.types import Side, View
 from bilatera.intake.pictures import read_picture
 from bilatera_training.data.manifest import Example, by_woman
 
-_PREPROCESSING = "".join(inspect.getsource(module) for module in (breast, mask, pixels))
+_PREPROCESSING = "".join(inspect.getsource(module) for module in (borders, breast, mask, pixels))
 
 
 class Library:

@@ -13,11 +13,19 @@ CELL = 16
 """Pixels along the side of a map's cell."""
 
 _SUMMARY_FEATURES = 16
+_STRIDED = ("layer2", "layer3")
 
 
 def strongest_cells(logits: Tensor) -> Tensor:
-    """An image's logit: the mean of its three highest cells."""
-    return logits.flatten(1).topk(3).values.mean(dim=1, keepdim=True)
+    """An image's logit: the mean of its five highest cells."""
+    return logits.flatten(1).topk(5).values.mean(dim=1, keepdim=True)
+
+
+def _smoothed(features: Tensor) -> Tensor:
+    """A binomial blur. Without it, strides alias, and a shift of half a pixel moves a score by 0.1."""
+    taps = torch.tensor([0.25, 0.5, 0.25], dtype=features.dtype, device=features.device)
+    kernel = (taps[:, None] * taps).expand(features.shape[1], 1, 3, 3)
+    return F.conv2d(features, kernel, padding=1, groups=features.shape[1])
 
 
 class Detector(nn.Module):
@@ -39,7 +47,9 @@ class Detector(nn.Module):
 
     def forward(self, channels: Tensor) -> tuple[Tensor, Tensor]:
         """The cells' logits, and the features behind them."""
-        (features,) = self.trunk(channels * 4)
+        features = _smoothed(channels * 4)
+        for name, layer in self.trunk.named_children():
+            features = layer(_smoothed(features) if name in _STRIDED else features)
         return self.cells(features), features
 
 

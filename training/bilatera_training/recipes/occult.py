@@ -102,9 +102,9 @@ class OccultRecipe(Recipe[OccultPreset]):
             raise InputError("the manifest has no normal left-right pair in the train split; add some")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        # Whole breasts come one at a time, so they use the statistics that the patches left.
-        self.classifier.train(progress < _PATCH_PHASE)
-        whole = progress >= _PATCH_PHASE and rng.random() < 0.75
+        whole = progress >= _PATCH_PHASE and rng.random() < 0.6
+        # Whole breasts come one at a time, so they use the norm statistics that the patches leave.
+        self.classifier.train(not whole)
         loss = self._breast_loss(rng) if whole else self._patch_loss(rng)
         rate = self.preset.rate * warm_cosine(progress) * (1 if progress < _PATCH_PHASE else 0.3)
         value = self.descend("classifier", loss, rate)
@@ -151,7 +151,11 @@ class OccultRecipe(Recipe[OccultPreset]):
             controls = self.controls[case.first.stratum, views[0]]
         control = pick(controls, rng)
         if not case.other:
-            case, control = (_Case(c.views, pick(controls, rng).other) for c in (case, control))
+            taken = (case.first.woman_key, control.first.woman_key)
+            strangers = [c for c in controls if c.first.woman_key not in taken]
+            if not strangers:
+                return self._contrast(rng)
+            case, control = (_Case(c.views, pick(strangers, rng).other) for c in (case, control))
         lesion = None if real else Lesion.draw(rng)
         return torch.cat([self._logit(case, views, lesion, rng), self._logit(control, views, None, rng)])
 

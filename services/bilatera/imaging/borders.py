@@ -1,0 +1,60 @@
+"""Removes what frames a mammogram: padding around it, and film borders and collimator edges on it.
+
+The functions take levels in which 0 is the darkest and 1 the brightest part of the image.
+"""
+
+import cv2
+import numpy as np
+
+from bilatera.imaging.types import Image
+
+# Films are scanned up to about two degrees askew. Level comes first, so that it wins a tie.
+_SLOPES = sorted(np.linspace(-0.036, 0.036, 13).tolist(), key=abs)
+_WHITE, _GREY = 0.6, 0.15
+_GAP = 4
+
+
+def without_padding(levels: Image) -> Image:
+    """Bring air down to the level of the black margin around it, where that is darker."""
+    lit = levels > 1e-3
+    rows, columns = (np.flatnonzero(lit.mean(axis=axis) > 0.05) for axis in (1, 0))
+    if min(len(rows), len(columns)) <= 4 * _GAP:
+        return levels
+    floor = float(np.percentile(levels[np.ix_(rows[_GAP:-_GAP], columns[_GAP:-_GAP])], 1))
+    return np.maximum(levels - floor, 0) / np.float32(1 - floor) if floor < 0.7 else levels
+
+
+def without_bars(levels: Image) -> Image:
+    """Blank the even bars that cross the whole image and end in a step."""
+    for threshold in (_WHITE, _GREY):
+        levels = levels * (_clear_of_bars(levels, threshold) * _clear_of_bars(levels.T.copy(), threshold).T)
+    return levels
+
+
+def _clear_of_bars(levels: Image, threshold: float) -> Image:
+    """0 on the bars that run along the rows, and 1 elsewhere."""
+    clear = np.ones_like(levels)
+    if (levels > threshold).mean(axis=1).max() < 0.5:
+        return clear
+    # A bar's edges are sharpest in the rows' means when it is level.
+    slope = max(_SLOPES, key=lambda slope: np.square(np.diff(_sheared(levels, slope).mean(axis=1))).sum())
+    lines = _sheared(levels, slope)
+    crossing = (lines > threshold).mean(axis=1) > 0.93
+    for start, stop in np.flatnonzero(np.diff(crossing, prepend=False, append=False)).reshape(-1, 2):
+        bar = lines[start:stop].max(axis=0)
+        beside = [lines[index] for index in (start - _GAP, stop + _GAP - 1) if 0 <= index < len(lines)]
+        even = np.ptp(np.percentile(bar, (10, 90))) < 0.1 * np.median(bar)
+        steps = bool(beside) and all(np.median(np.abs(bar - line)) > 0.07 for line in beside)
+        # Blanking a bar that runs through the breast would lose all that lies on one side of it.
+        splits_breast = sum(np.mean(line > _GREY) > 0.15 for line in beside) == 2
+        if even and steps and not splits_breast:
+            clear[start:stop] = 0
+            for rim, beyond in ((start - 1, start - 2), (stop, stop + 1)):
+                if 0 <= beyond < len(lines) and np.median(lines[rim] - lines[beyond]) > 0.02:
+                    clear[rim] = 0
+    return (_sheared(clear, -slope) > 0.99).astype(np.float32)
+
+
+def _sheared(levels: Image, slope: float) -> Image:
+    shear = np.array([[1, 0, 0], [slope, 1, -slope * (levels.shape[1] - 1) / 2]])
+    return np.asarray(cv2.warpAffine(levels, shear, levels.shape[::-1], borderMode=cv2.BORDER_REPLICATE))
