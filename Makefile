@@ -1,18 +1,42 @@
 PYTHON ?= python3
+STATE ?= out/state
+PORT ?= 50051
+
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
-PROTOC := $(BIN)/python -m grpc_tools.protoc --proto_path proto $(wildcard proto/bilatera/v1/*.proto)
+TRITON := .venv/triton/pytriton/tritonserver
+TRITON_STUB := $(TRITON)/backends/python/triton_python_backend_stub
+PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc --proto_path proto
+generate = $(PROTOC) --python_out $(1) --pyi_out $(1) proto/bilatera/v1/*.proto && \
+	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto
 
-.PHONY: install demo test lint bench proto constraints
+.PHONY: install install-gpu demo up redis test lint chaos bench proto constraints
 
-install: .venv/.everything
+install: .venv/.everything $(TRITON_STUB)
+
+# The two packages share their files, so one must go before the other comes.
+install-gpu: .venv/.serving
+	$(BIN)/pip uninstall --quiet --yes onnxruntime onnxruntime-gpu
+	$(INSTALL) "onnxruntime-gpu[cuda,cudnn]==$$(sed -n 's/^onnxruntime==//p' constraints.txt)"
 
 demo: .venv/.serving
 	$(BIN)/bilatera phantom out/demo/study
 	$(BIN)/bilatera screen out/demo/study --out out/demo/results
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
+up: .venv/.serving $(TRITON_STUB) redis
+	$(BIN)/bilatera up --state $(STATE) --port $(PORT) --triton
+
+redis: | $(BIN)/pip
+	@command -v redis-server > /dev/null || test -x .venv/redis/bin/redis-server || \
+	if conda=$$(command -v micromamba || command -v mamba || command -v conda); then \
+		$$conda create --quiet --yes --prefix "$(CURDIR)/.venv/redis" --channel conda-forge redis-server; \
+	else \
+		sudo=$$(test $$(id -u) = 0 || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y redis-server; \
+	fi
+
+test: lint redis
+	OMP_NUM_THREADS=1 PATH="$$PATH:$(CURDIR)/.venv/tools/bin:$(CURDIR)/.venv/redis/bin" \
+		$(BIN)/pytest --numprocesses auto --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -20,15 +44,18 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
-	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(PROTOC) --python_out $$fresh --pyi_out $$fresh && \
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(call generate,$$fresh) && \
 		diff -r -x __init__.py -x __pycache__ $$fresh/bilatera/v1 services/bilatera/v1 || \
 		{ echo 'The generated code is stale: run `make proto`.'; exit 1; }
+
+chaos: install redis
+	$(BIN)/python -m tests.service.campaign --studies 200
 
 bench: install
 	$(BIN)/python -m tests.benchmarks.whole_study
 
 proto: install
-	$(PROTOC) --python_out services --pyi_out services
+	$(call generate,services)
 
 # Pins what .venv holds. Upgrade packages there first.
 constraints:
@@ -42,5 +69,10 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.everything: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[train,jpeg12,dev]'
+	$(INSTALL) --editable '.[train,s3,jpeg12,dev]'
 	touch .venv/.serving $@
+
+# NVIDIA's wheel holds a real tritonserver. Its own dependencies would downgrade numpy.
+$(TRITON_STUB): | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/triton nvidia-pytriton==0.7.0
+	cp $(TRITON)/python_backend_stubs/$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')/$(@F) $@

@@ -9,5 +9,13 @@ class InputError(BilateraError):
     """The input is at fault, so trying again with the same input is pointless."""
 
 
+class Outage(BilateraError):
+    """Triton, Redis or the file store is away. No study is at fault, so work waits."""
+
+
+class SetupError(BilateraError):
+    """The configuration or the machine does not allow what was asked for."""
+
+
 class BundleError(BilateraError):
     """A model bundle is missing, damaged or of a format that this version cannot read."""

@@ -1,6 +1,5 @@
 """Screens many studies into an output folder, on every core."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,9 +8,11 @@ from functools import cached_property
 import cv2
 
 from bilatera import __version__
+from bilatera.batch.machine import cores
 from bilatera.batch.pool import Crash, run_isolated
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
+from bilatera.inference.runner import Device
 from bilatera.intake.study import Study
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import OutputFolder
@@ -30,20 +31,23 @@ class Finished:
     """Whether the folder already held this result."""
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def screen_batch(
-    studies: Sequence[Study], bundle: Bundle, out: OutputFolder, *, identifiers: bool, jobs: int | None = None
+    studies: Sequence[Study],
+    bundle: Bundle,
+    out: OutputFolder,
+    *,
+    identifiers: bool,
+    jobs: int | None = None,
+    device: Device = Device.CPU,
 ) -> Iterator[Finished]:
     """Every study's result, as they finish. A study that breaks down fails alone."""
     for study in studies:
         if not study.uid:
-            yield Finished(unscreened_result(study, bundle, identifiers=identifiers))
+            yield Finished(unscreened_result(study, bundle.reference, identifiers=identifiers))
     named = [study for study in studies if study.uid]
-    processes = max(1, min(jobs or cores(), len(named)))
-    screener = _Screener(bundle, out, identifiers, threads=max(1, cores() // processes))
+    # One process owns a GPU.
+    processes = 1 if device is Device.CUDA else max(1, min(jobs or cores(), len(named)))
+    screener = _Screener(bundle, out, identifiers, device, threads=max(1, cores() // processes))
     for study, answer in run_isolated(screener, named, processes=processes, timeout_s=STUDY_TIMEOUT_S):
         yield screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
 
@@ -53,6 +57,7 @@ class _Screener:
     bundle: Bundle
     out: OutputFolder
     identifiers: bool
+    device: Device
     threads: int
 
     def __call__(self, study: Study) -> Finished:
@@ -69,7 +74,7 @@ class _Screener:
         return Finished(screening.result)
 
     def failed(self, study: Study, cause: str) -> Finished:
-        result = unscreened_result(study, self.bundle, failure=cause, identifiers=self.identifiers)
+        result = unscreened_result(study, self.bundle.reference, failure=cause, identifiers=self.identifiers)
         with suppress(OSError):  # The summary still carries the failure.
             self.out.write_study(result, pictorial_files(Screening(result)))
         return Finished(result)
@@ -77,7 +82,7 @@ class _Screener:
     @cached_property
     def _runner(self) -> LocalRunner:
         cv2.setNumThreads(self.threads)
-        return LocalRunner(self.bundle, threads=self.threads)
+        return LocalRunner(self.bundle, threads=self.threads, device=self.device)
 
     def _still_holds(self, kept: pb.StudyResult, study: Study) -> bool:
         return (

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
 
 import typer
@@ -14,6 +15,13 @@ _GROUP = "bilatera.commands"
 _SUMMARIES = {
     "screen": "Screen folders, zips or CSV manifests of mammograms, with no server.",
     "phantom": "Write a generated four-view study as DICOM.",
+    "up": "Run the whole service on this machine.",
+    "submit": "Upload studies to the service.",
+    "results": "Fetch the service's results.",
+    "status": "Show the service's jobs.",
+    "gateway": "Run the service's gRPC gateway alone.",
+    "worker": "Run one of the service's workers alone.",
+    "models": "Write a bundle as a Triton model repository.",
     "import": "List public data sets in one training manifest.",
     "train": "Train one model.",
     "export": "Turn a run's checkpoints into a model bundle.",
@@ -42,9 +50,9 @@ def main() -> None:
             _stop(f"Error: {error}")
 
 
-def _load(command: EntryPoint) -> typer.Typer:
+def _load(command: EntryPoint) -> Callable[..., object]:
     try:
-        app: typer.Typer = command.load()
+        app: Callable[..., object] = command.load()
     except ModuleNotFoundError as error:
         if not command.module.startswith("bilatera_training."):
             raise
@@ -52,7 +60,8 @@ def _load(command: EntryPoint) -> typer.Typer:
             f"`bilatera {command.name}` needs {error.name}; install the extra `train`"
         ) from error
     # Local variables in a traceback could show a patient's details.
-    app.pretty_exceptions_enable = False
+    if isinstance(app, typer.Typer):
+        app.pretty_exceptions_enable = False
     return app
 
 

@@ -1,13 +1,15 @@
 """`bilatera screen`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from bilatera.batch.machine import check_device
 from bilatera.batch.run import screen_batch
+from bilatera.cli import options
 from bilatera.cli.terminal import conclude_batch, progress_bar
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
+from bilatera.inference.runner import Device
 from bilatera.intake.discover import find_studies
 from bilatera.report.folder import OutputFolder
 
@@ -16,19 +18,16 @@ app = typer.Typer(add_completion=False)
 
 @app.command()
 def screen(
-    paths: Annotated[
-        list[Path], typer.Argument(exists=True, help="Folders, zips, DICOM files or CSV manifests.")
-    ],
-    out: Annotated[Path, typer.Option(file_okay=False, help="The folder for results.")],
-    bundle: Annotated[
-        Path, typer.Option(help="A model bundle's folder.", show_default="the shipped one")
-    ] = SHIPPED_BUNDLE,
-    identifiers: Annotated[
-        bool, typer.Option("--identifiers", help="Add PatientID and accession number.")
-    ] = False,
+    paths: options.Paths,
+    out: options.Out,
+    bundle: options.BundleFolder = SHIPPED_BUNDLE,
+    identifiers: options.Identifiers = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Studies at a time.", show_default="one a core")
     ] = None,
+    device: Annotated[
+        Device, typer.Option(help="Where the models run; cuda takes one study at a time.")
+    ] = Device.CPU,
 ) -> None:
     """Screen mammogram studies in this process. For research only; no medical device.
 
@@ -36,13 +35,16 @@ def screen(
     and with 2 for a wrong call.
     """
     models, folder = Bundle.load(bundle), OutputFolder(out)
+    check_device(models, device)
     with progress_bar() as progress:
         task = progress.add_task("Finding studies", total=None)
         found = find_studies(paths)
         folder.begin()
         progress.update(task, description="Screening", total=len(found.studies))
         finished = []
-        for one in screen_batch(found.studies, models, folder, identifiers=identifiers, jobs=jobs):
+        for one in screen_batch(
+            found.studies, models, folder, identifiers=identifiers, jobs=jobs, device=device
+        ):
             finished.append(one)
             progress.advance(task)
     if unchanged := sum(one.unchanged for one in finished):

@@ -21,9 +21,19 @@ def progress_bar() -> Progress:
     return Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
 
 
-def warn(message: str) -> None:
+def printable(text: str) -> str:
     """Text from files goes out without control characters, which a terminal would obey."""
-    typer.echo("".join(character if character.isprintable() else "?" for character in message), err=True)
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def warn(message: str) -> None:
+    typer.echo(printable(message), err=True)
+
+
+def warn_of_damaged(skipped: Sequence[SkippedFile]) -> None:
+    for file in skipped:
+        if file.damaged:
+            warn(f"{file.path.rpartition('/')[2]}: {file.reason}")
 
 
 def conclude_batch(
@@ -35,9 +45,7 @@ def conclude_batch(
     for result in results:
         if result.status not in _GOOD:
             warn(f"{result.study_instance_uid or 'input'} {words.status(result)}: {result.reason}")
-    for file in skipped:
-        if file.damaged:
-            warn(f"{file.path.rpartition('/')[2]}: {file.reason}")
+    warn_of_damaged(skipped)
     counts = Counter(map(words.status, results))
     if results:
         typer.echo("Studies: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()))

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from bilatera.errors import BundleError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import SIGNATURES, Model, Stage
+from bilatera.v1.result_pb2 import BundleReference
 
 SHIPPED_BUNDLE = Path(__file__).parent.parent / "models"
 MANIFEST_FILE = "manifest.json"
@@ -107,6 +108,10 @@ class Bundle:
         for model in Model:
             bundle.onnx(model)
         return bundle
+
+    @property
+    def reference(self) -> BundleReference:
+        return BundleReference(name=self.manifest.name, sha256=self.sha256)
 
     def canvas(self, model: Model) -> Canvas:
         return self.manifest.models[model].canvas

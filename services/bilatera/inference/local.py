@@ -5,15 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 import onnxruntime
 
+from bilatera.errors import SetupError
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.runner import Tensors
+from bilatera.inference.runner import Device, Tensors
 from bilatera.inference.signatures import SIGNATURES, Model
+
+_CUDA = "CUDAExecutionProvider"
 
 
 class LocalRunner:
-    def __init__(self, bundle: Bundle, *, threads: int = 1) -> None:
+    def __init__(self, bundle: Bundle, *, threads: int = 1, device: Device = Device.CPU) -> None:
         self.bundle = bundle
-        self._sessions = {model: open_session(bundle.onnx(model), threads=threads) for model in Model}
+        self._sessions = {
+            model: open_session(bundle.onnx(model), threads=threads, device=device) for model in Model
+        }
 
     def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
         # One at a time: on a CPU a batch is no faster, and its memory grows with the study.
@@ -26,9 +31,24 @@ class LocalRunner:
         return results
 
 
-def open_session(onnx: bytes, *, threads: int) -> onnxruntime.InferenceSession:
+def open_session(
+    onnx: bytes, *, threads: int, device: Device = Device.CPU, device_id: int = 0
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     # Five sessions take turns, and an idle one's threads would spin on the cores of the busy one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    if device is Device.CPU:
+        return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise SetupError("CUDA was asked for, but this onnxruntime has none; run `make install-gpu`")
+    onnxruntime.preload_dlls()
+    # TF32 would move scores by more than 1e-4.
+    session = onnxruntime.InferenceSession(
+        onnx, options, providers=[(_CUDA, {"device_id": device_id, "use_tf32": 0})]
+    )
+    # Without a usable GPU, onnxruntime goes on with the CPU and still lists CUDA as available.
+    if _CUDA not in session.get_providers():
+        raise SetupError("CUDA was asked for, but onnxruntime got no GPU; check the driver, CUDA and cuDNN")
+    session.disable_fallback()
+    return session

@@ -1,6 +1,7 @@
 """What the stages need from whatever runs the models."""
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from typing import Protocol
 
 from bilatera.imaging.types import Image
@@ -9,6 +10,11 @@ from bilatera.inference.signatures import Model
 
 Tensors = Mapping[str, Image]
 """One example's inputs or outputs by name, with no batch axis."""
+
+
+class Device(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
 
 
 class Runner(Protocol):

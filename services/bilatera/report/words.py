@@ -14,6 +14,11 @@ def status(result: pb.StudyResult) -> str:
     return _word(pb.StudyStatus.Name(result.status), "STUDY_STATUS_")
 
 
+def refusal(result: pb.StudyResult) -> str:
+    """Empty unless the study was refused."""
+    return _word(pb.Refusal.Name(result.refusal), "REFUSAL_") if result.refusal else ""
+
+
 def standing(breast: pb.BreastResult) -> str:
     return _word(pb.Standing.Name(breast.standing), "STANDING_")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from bilatera import RESEARCH_NOTICE, __version__
 from bilatera.dicom.header import Exclusion
 from bilatera.imaging.types import Side
-from bilatera.inference.bundle import Bundle, StageEntry
+from bilatera.inference.bundle import StageEntry
 from bilatera.inference.signatures import Stage
 from bilatera.intake.load import LoadedStudy, unused_record
 from bilatera.intake.study import Study
@@ -16,7 +16,7 @@ from bilatera.v1 import result_pb2 as pb
 FORMAT_VERSION = 1
 
 
-def new_result(study: Study, bundle: Bundle, *, identifiers: bool) -> pb.StudyResult:
+def new_result(study: Study, bundle: pb.BundleReference, *, identifiers: bool) -> pb.StudyResult:
     """All that is known before an image is read."""
     header = study.header
     result = pb.StudyResult(
@@ -26,7 +26,7 @@ def new_result(study: Study, bundle: Bundle, *, identifiers: bool) -> pb.StudyRe
         study_name=study.name,
         study_date=header.study_date,
         scanner=header.scanner,
-        bundle=pb.BundleReference(name=bundle.manifest.name, sha256=bundle.sha256),
+        bundle=bundle,
         software_version=__version__,
     )
     if identifiers:
@@ -37,7 +37,7 @@ def new_result(study: Study, bundle: Bundle, *, identifiers: bool) -> pb.StudyRe
 
 
 def unscreened_result(
-    study: Study, bundle: Bundle, *, failure: str = "", identifiers: bool
+    study: Study, bundle: pb.BundleReference, *, failure: str = "", identifiers: bool
 ) -> pb.StudyResult:
     """The result of a study that its headers refuse, or whose screening broke down with a `failure`."""
     result = new_result(study, bundle, identifiers=identifiers)

@@ -34,12 +34,12 @@ def screen_study(
     """
     runner, bundle = _Checked(runner), runner.bundle
     if study.refusal:
-        result = outcome.unscreened_result(study, bundle, identifiers=identifiers)
+        result = outcome.unscreened_result(study, bundle.reference, identifiers=identifiers)
         result.input_digest = study.digest()
         return Screening(result)
 
     on_step("intake")
-    result = outcome.new_result(study, bundle, identifiers=identifiers)
+    result = outcome.new_result(study, bundle.reference, identifiers=identifiers)
     result.input_digest = study.digest()
     loaded = load_study(
         study, detail_mm=min(DETAIL_MM, *(bundle.canvas(model).spacing_mm for model in Model))

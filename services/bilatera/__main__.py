@@ -1,0 +1,6 @@
+"""`python -m bilatera`"""
+
+from bilatera.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+"""`bilatera gateway`"""
+
+from bilatera.cli.configured import configured
+from bilatera.gateway.server import run_gateway
+from bilatera.jobs.logs import log_as_json
+from bilatera.jobs.settings import GatewaySettings
+
+
+def app(arguments: list[str], *, prog_name: str) -> None:
+    settings = configured(GatewaySettings, arguments, prog_name)
+    log_as_json()
+    run_gateway(settings)

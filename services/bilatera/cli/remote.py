@@ -1,0 +1,30 @@
+"""What the commands that talk to a gateway share."""
+
+import os
+from pathlib import Path
+
+from bilatera.errors import SetupError
+from bilatera.gateway.client import Client, Credentials, ServiceError
+from bilatera.report.files import pictorial_names
+from bilatera.report.folder import OutputFolder
+from bilatera.v1 import service_pb2 as api
+
+
+def connect(server: str, ca: Path | None, cert: Path | None, key: Path | None) -> Client:
+    """A wrong address or credential is told at once; only a gateway that has answered is waited for."""
+    client = Client(server, Credentials(ca=ca, cert=cert, key=key, token=os.environ.get("BILATERA_TOKEN")))
+    patience_s, client.patience_s = client.patience_s, 2
+    try:
+        client.bundle()
+    except ServiceError as error:
+        client.close()
+        raise SetupError(f"the gateway at {server} cannot be used: {error}") from error
+    client.patience_s = patience_s
+    return client
+
+
+def download(client: Client, job: api.Job, out: OutputFolder) -> None:
+    """Write an ended job's folder as `screen` would, unless it is already there."""
+    if out.read_study(job.study_instance_uid) != job.result:
+        files = [(name, client.fetch(job.id, name)) for name in pictorial_names(job.result)]
+        out.write_study(job.result, files)

@@ -1,0 +1,14 @@
+"""`bilatera worker`"""
+
+import sys
+
+from bilatera.cli.configured import configured
+from bilatera.jobs.logs import log_as_json
+from bilatera.jobs.settings import WorkerSettings
+from bilatera.jobs.worker import run_worker
+
+
+def app(arguments: list[str], *, prog_name: str) -> None:
+    settings = configured(WorkerSettings, arguments, prog_name)
+    log_as_json()
+    sys.exit(run_worker(settings))

@@ -1,0 +1,1 @@
+"""The gRPC door to the job store, and its client."""

@@ -1,0 +1,216 @@
+"""A typed client of the gateway."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import grpc
+
+from bilatera.errors import BilateraError, InputError, SetupError
+from bilatera.gateway.upload import upload_parts
+from bilatera.intake.identity import images_digest
+from bilatera.intake.study import Study
+from bilatera.jobs.settings import is_loopback
+from bilatera.v1 import service_pb2 as api
+from bilatera.v1.service_pb2_grpc import ScreeningServiceStub
+
+T = TypeVar("T")
+
+_CALL_TIMEOUT_S, _TRANSFER_TIMEOUT_S = 60, 3600
+_OPTIONS = (
+    ("grpc.max_receive_message_length", 256 << 20),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.enable_http_proxy", 0),
+)
+
+
+class ServiceError(BilateraError):
+    """The gateway said no, or stayed away for longer than the client's patience."""
+
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        super().__init__(f"{code.name}: {details}")
+        self.code = code
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credentials:
+    """Any address but loopback is reached over TLS; so is loopback once `ca` or `cert` is given."""
+
+    ca: Path | None = None
+    """The CA of the gateway's certificate; the system's by default."""
+    cert: Path | None = None
+    key: Path | None = None
+    token: str | None = field(default=None, repr=False)
+
+
+class Client:
+    """Safe to share among threads. While the service is unavailable, calls are repeated for `patience_s`."""
+
+    def __init__(
+        self, address: str, credentials: Credentials | None = None, *, patience_s: float = 120
+    ) -> None:
+        credentials = credentials or Credentials()
+        host, _, port = address.rpartition(":")
+        if not host or not port.isdigit():
+            raise SetupError(f"the server is {address!r}; give HOST:PORT")
+        if bool(credentials.cert) != bool(credentials.key):
+            raise SetupError("give both a client certificate and its key, or neither")
+        if is_loopback(host) and not credentials.ca and not credentials.cert:
+            self._channel = grpc.insecure_channel(address, _OPTIONS)
+        else:
+            ca, key, cert = (
+                path.read_bytes() if path else None
+                for path in (credentials.ca, credentials.key, credentials.cert)
+            )
+            self._channel = grpc.secure_channel(
+                address, grpc.ssl_channel_credentials(ca, key, cert), _OPTIONS
+            )
+        self._stub = ScreeningServiceStub(self._channel)
+        self._metadata = (
+            (("authorization", f"Bearer {credentials.token.strip()}"),) if credentials.token else ()
+        )
+        self.patience_s = patience_s
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def submit(
+        self, study: Study, *, priority: api.Priority = api.PRIORITY_BATCH, batch: str = ""
+    ) -> api.SubmitStudyResponse:
+        """Send a study from `find_studies`. Images that the service already has are not uploaded again."""
+        if not study.uid:
+            raise InputError(study.refusal_reason)
+        known = api.ResubmitStudyRequest(
+            study_instance_uid=study.uid, images_digest=images_digest(study), priority=priority, batch=batch
+        )
+        try:
+            return api.SubmitStudyResponse(
+                job=self._unary(self._stub.ResubmitStudy, known).job, duplicate=True
+            )
+        except ServiceError as error:
+            if error.code is not grpc.StatusCode.NOT_FOUND:
+                raise
+        return self._patiently(lambda: self._upload(upload_parts(study, priority, batch)))
+
+    def get(self, job_id: str, *, identifiers: bool = False) -> api.Job:
+        return self._unary(self._stub.GetJob, api.GetJobRequest(job_id=job_id, identifiers=identifiers)).job
+
+    def watch(self, job_id: str, *, identifiers: bool = False) -> Iterator[api.Job]:
+        """The job at each change until it ends, across restarts of the service."""
+        request = api.WatchJobRequest(job_id=job_id, identifiers=identifiers)
+
+        def begin() -> tuple[api.WatchJobResponse, Any]:
+            changes = self._stub.WatchJob(request, metadata=self._metadata)
+            return next(changes), changes
+
+        while True:
+            first, changes = self._patiently(begin)
+            try:
+                yield first.job
+                yield from (change.job for change in changes)
+                return
+            except grpc.RpcError as error:
+                if not _is_passing(error):
+                    raise ServiceError(error.code(), error.details() or "") from error
+            finally:
+                changes.cancel()
+
+    def wait(self, job_id: str, *, identifiers: bool = False) -> api.Job:
+        *_, ended = self.watch(job_id, identifiers=identifiers)
+        return ended
+
+    def jobs(
+        self,
+        *,
+        state: api.JobState = api.JOB_STATE_UNSPECIFIED,
+        batch: str = "",
+        study_instance_uid: str = "",
+        accession_number: str = "",
+        identifiers: bool = False,
+    ) -> Iterator[api.Job]:
+        """Every job that matches, oldest first."""
+        request = api.ListJobsRequest(
+            state=state,
+            batch=batch,
+            study_instance_uid=study_instance_uid,
+            accession_number=accession_number,
+            identifiers=identifiers,
+        )
+        while True:
+            page = self._unary(self._stub.ListJobs, request)
+            yield from page.jobs
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def fetch(self, job_id: str, name: str) -> bytes:
+        request = api.FetchFileRequest(job_id=job_id, name=name)
+        return self._patiently(
+            lambda: b"".join(
+                part.chunk
+                for part in self._stub.FetchFile(
+                    request, timeout=_TRANSFER_TIMEOUT_S, metadata=self._metadata
+                )
+            )
+        )
+
+    def cancel(self, job_id: str) -> api.Job:
+        return self._unary(self._stub.CancelJob, api.CancelJobRequest(job_id=job_id)).job
+
+    def retry(self, job_id: str) -> api.Job:
+        return self._unary(self._stub.RetryJob, api.RetryJobRequest(job_id=job_id)).job
+
+    def delete(self, job_id: str) -> None:
+        self._unary(self._stub.DeleteJob, api.DeleteJobRequest(job_id=job_id))
+
+    def progress(self, batch: str = "") -> api.GetBatchResponse:
+        return self._unary(self._stub.GetBatch, api.GetBatchRequest(batch=batch))
+
+    def bundle(self) -> api.GetBundleResponse:
+        return self._unary(self._stub.GetBundle, api.GetBundleRequest())
+
+    def _upload(self, parts: Iterator[api.SubmitStudyRequest]) -> api.SubmitStudyResponse:
+        """gRPC would hide an error in reading the files. An empty part has the upload refused."""
+        faults: list[Exception] = []
+
+        def guarded() -> Iterator[api.SubmitStudyRequest]:
+            try:
+                yield from parts
+            except (InputError, OSError) as fault:
+                faults.append(fault)
+                yield api.SubmitStudyRequest()
+
+        try:
+            return self._stub.SubmitStudy(guarded(), timeout=_TRANSFER_TIMEOUT_S, metadata=self._metadata)
+        except grpc.RpcError as error:
+            if faults:
+                raise faults[0] from error
+            raise
+
+    def _unary(self, method: "grpc.UnaryUnaryMultiCallable[Any, T]", request: object) -> T:
+        return self._patiently(lambda: method(request, timeout=_CALL_TIMEOUT_S, metadata=self._metadata))
+
+    def _patiently(self, call: Callable[[], T]) -> T:
+        give_up_at = None
+        while True:
+            try:
+                return call()
+            except grpc.RpcError as error:
+                give_up_at = give_up_at or time.monotonic() + self.patience_s
+                if not _is_passing(error) or time.monotonic() >= give_up_at:
+                    raise ServiceError(error.code(), error.details() or "") from error
+            time.sleep(0.5)
+
+
+def _is_passing(error: grpc.RpcError) -> bool:
+    """A gateway that is stopping cancels the calls that reach it too late."""
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)

@@ -1,0 +1,109 @@
+"""Runs the gateway: gRPC with health and reflection, metrics, and the sweep."""
+
+import logging
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import CollectorRegistry, start_http_server
+
+from bilatera.errors import BilateraError, Outage, SetupError
+from bilatera.gateway.admission import Admission
+from bilatera.gateway.capacity import Capacity
+from bilatera.gateway.guard import Guard
+from bilatera.gateway.service import ScreeningService
+from bilatera.inference.bundle import Bundle
+from bilatera.jobs.broker import celery_app
+from bilatera.jobs.files import FileStore
+from bilatera.jobs.logs import log
+from bilatera.jobs.metrics import BundleInfo, JobMetrics
+from bilatera.jobs.services import Services
+from bilatera.jobs.settings import GatewaySettings
+from bilatera.jobs.store import JobStore
+from bilatera.jobs.sweep import Sweeper
+from bilatera.v1 import service_pb2, service_pb2_grpc
+
+SERVICE = service_pb2.DESCRIPTOR.services_by_name["ScreeningService"].full_name
+
+_CALLS_AT_A_TIME = 256
+_DRAIN_S = 60
+_OPTIONS = (
+    # gRPC would otherwise share the port with a second gateway that was started by mistake.
+    ("grpc.so_reuseport", 0),
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+)
+
+
+def run_gateway(settings: GatewaySettings) -> None:
+    """Serve until SIGTERM or SIGINT, then let the calls in progress finish."""
+    registry, stopping = CollectorRegistry(), threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    bundle = Bundle.load(settings.bundle)
+    services = Services(
+        bundle, JobStore(settings), FileStore(settings.store), celery_app(settings), JobMetrics(registry)
+    )
+    capacity, guard = Capacity(services, settings), Guard(settings.tokens_file, registry)
+    with suppress(Outage):  # Only a wrong set-up stops the start.
+        capacity.check_ready()
+
+    server = grpc.server(
+        ThreadPoolExecutor(_CALLS_AT_A_TIME), options=_OPTIONS, maximum_concurrent_rpcs=_CALLS_AT_A_TIME
+    )
+    service = ScreeningService(services, Admission(services, capacity, settings), guard, stopping)
+    service_pb2_grpc.add_ScreeningServiceServicer_to_server(service, server)
+    checks = health.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    _listen(server, settings)
+    registry.register(capacity)
+    registry.register(BundleInfo(bundle))
+    start_http_server(settings.metrics_port, settings.metrics_host, registry)
+
+    fault = _publish_health(capacity, checks, None)
+    server.start()
+    Sweeper(services, settings).start(stopping)
+    log("gateway listening", host=settings.host, port=settings.port)
+    while not stopping.wait(1):
+        fault = _publish_health(capacity, checks, fault)
+    checks.enter_graceful_shutdown()
+    server.stop(_DRAIN_S).wait()
+    log("gateway stopped")
+
+
+def _listen(server: grpc.Server, settings: GatewaySettings) -> None:
+    host = settings.host.strip("[]")
+    address = f"[{host}]:{settings.port}" if ":" in host else f"{host}:{settings.port}"
+    try:
+        if settings.tls_cert and settings.tls_key:
+            pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+            client_ca = settings.client_ca.read_bytes() if settings.client_ca else None
+            server.add_secure_port(
+                address, grpc.ssl_server_credentials([pair], client_ca, client_ca is not None)
+            )
+        else:
+            server.add_insecure_port(address)
+    except RuntimeError as error:
+        raise SetupError(
+            f"cannot listen on {address}; is the port free, and does the key fit the certificate?"
+        ) from error
+
+
+def _publish_health(capacity: Capacity, checks: health.HealthServicer, last_fault: str | None) -> str:
+    """Serving means that a study can be accepted. Returns what stands in the way, if anything."""
+    try:
+        capacity.check_ready()
+        fault = ""
+    except BilateraError as error:
+        fault = str(error)
+    if fault != last_fault:
+        log("not serving" if fault else "serving", logging.WARNING if fault else logging.INFO, cause=fault)
+        states = health_pb2.HealthCheckResponse
+        for name in ("", SERVICE):
+            checks.set(name, states.NOT_SERVING if fault else states.SERVING)
+    return fault

@@ -1,0 +1,178 @@
+"""The methods of `bilatera.v1.ScreeningService`; proto/bilatera/v1/service.proto describes them."""
+
+import threading
+from collections.abc import Iterator
+
+from grpc import ServicerContext
+
+from bilatera.errors import InputError, Outage
+from bilatera.gateway.admission import Admission
+from bilatera.gateway.guard import Guard, NotFound
+from bilatera.gateway.upload import CHUNK_BYTES
+from bilatera.jobs import history, lifecycle
+from bilatera.jobs.broker import announce
+from bilatera.jobs.layout import result_path, results_folder, uploads_folder
+from bilatera.jobs.services import Services
+from bilatera.jobs.store import OPEN, listing, of_accession, of_study
+from bilatera.report.files import pictorial_names
+from bilatera.report.pages import report_page
+from bilatera.stages.screening import Screening
+from bilatera.v1 import service_pb2 as api
+from bilatera.v1.record_pb2 import JobRecord
+from bilatera.v1.service_pb2_grpc import ScreeningServiceServicer
+
+_DEFAULT_PAGE, _LARGEST_PAGE = 100, 500
+_WATCH_PAUSE_S = 0.1
+
+
+class ScreeningService(ScreeningServiceServicer):
+    def __init__(
+        self, services: Services, admission: Admission, guard: Guard, stopping: threading.Event
+    ) -> None:
+        self._services, self._jobs = services, services.jobs
+        self._admission, self._call, self._stopping = admission, guard.call, stopping
+
+    def SubmitStudy(
+        self, request_iterator: Iterator[api.SubmitStudyRequest], context: ServicerContext
+    ) -> api.SubmitStudyResponse:
+        with self._call("SubmitStudy", context) as touched:
+            record, duplicate = self._admission.submit(request_iterator)
+            return api.SubmitStudyResponse(job=self._shown(record, touched), duplicate=duplicate)
+
+    def ResubmitStudy(
+        self, request: api.ResubmitStudyRequest, context: ServicerContext
+    ) -> api.ResubmitStudyResponse:
+        with self._call("ResubmitStudy", context) as touched:
+            return api.ResubmitStudyResponse(job=self._shown(self._admission.resubmit(request), touched))
+
+    def GetJob(self, request: api.GetJobRequest, context: ServicerContext) -> api.GetJobResponse:
+        with self._call("GetJob", context) as touched:
+            return api.GetJobResponse(
+                job=self._shown(self._jobs.get(request.job_id), touched, request.identifiers)
+            )
+
+    def WatchJob(
+        self, request: api.WatchJobRequest, context: ServicerContext
+    ) -> Iterator[api.WatchJobResponse]:
+        with self._call("WatchJob", context) as touched:
+            last = None
+            while context.is_active():
+                record = self._jobs.get(request.job_id)
+                if record.job != last:
+                    job = self._shown(record, touched, request.identifiers)
+                    yield from (api.WatchJobResponse(job=passed) for passed in _steps_between(last, job))
+                    yield api.WatchJobResponse(job=job)
+                    last = record.job
+                if record.job.state not in OPEN:
+                    return
+                if self._stopping.wait(_WATCH_PAUSE_S):
+                    raise Outage("the gateway is stopping; watch again")
+
+    def ListJobs(self, request: api.ListJobsRequest, context: ServicerContext) -> api.ListJobsResponse:
+        with self._call("ListJobs", context) as touched:
+            if request.page_token and not (request.page_token.isascii() and request.page_token.isdigit()):
+                raise InputError("the page_token is not one that ListJobs gave")
+            if request.study_instance_uid:
+                index = of_study(request.study_instance_uid)
+            elif request.accession_number:
+                index = of_accession(request.accession_number)
+            else:
+                index = listing(state=request.state, batch=request.batch)
+            size = min(request.page_size or _DEFAULT_PAGE, _LARGEST_PAGE)
+            found = list(
+                self._jobs.members(index, after=float(request.page_token or 0), limit=size + 1).items()
+            )
+            records = self._jobs.get_many([job_id for job_id, _ in found[:size]])
+            return api.ListJobsResponse(
+                jobs=[self._shown(r, touched, request.identifiers) for r in records if _matches(r, request)],
+                next_page_token=f"{found[size - 1][1]:.0f}" if len(found) > size else "",
+            )
+
+    def FetchFile(
+        self, request: api.FetchFileRequest, context: ServicerContext
+    ) -> Iterator[api.FetchFileResponse]:
+        with self._call("FetchFile", context) as touched:
+            job = self._shown(self._jobs.get(request.job_id), touched)
+            if job.state in OPEN:
+                raise lifecycle.WrongState("the job has no result yet")
+            if request.name not in pictorial_names(job.result):
+                raise NotFound("the result has no file of this name")
+            if job.state == api.JOB_STATE_DONE:
+                content = self._services.files.read(result_path(job.id, job.result, request.name))
+            else:
+                content = report_page(Screening(job.result))
+            for start in range(0, len(content), CHUNK_BYTES):
+                yield api.FetchFileResponse(chunk=content[start : start + CHUNK_BYTES])
+
+    def CancelJob(self, request: api.CancelJobRequest, context: ServicerContext) -> api.CancelJobResponse:
+        with self._call("CancelJob", context) as touched:
+            record = self._jobs.get(request.job_id)
+            if record.job.state != api.JOB_STATE_CANCELLED:
+                record = self._services.settle(request.job_id, lifecycle.cancel, cause="request")
+            return api.CancelJobResponse(job=self._shown(record, touched))
+
+    def RetryJob(self, request: api.RetryJobRequest, context: ServicerContext) -> api.RetryJobResponse:
+        with self._call("RetryJob", context) as touched:
+            record = self._jobs.change(request.job_id, lifecycle.retry)
+            announce(self._services.celery, record)
+            return api.RetryJobResponse(job=self._shown(record, touched))
+
+    def DeleteJob(self, request: api.DeleteJobRequest, context: ServicerContext) -> api.DeleteJobResponse:
+        with self._call("DeleteJob", context) as touched:
+            job = self._jobs.remove(request.job_id).job
+            touched[job.id] = job
+            self._services.tidy(uploads_folder(job.id), results_folder(job.id))
+            return api.DeleteJobResponse()
+
+    def GetBatch(self, request: api.GetBatchRequest, context: ServicerContext) -> api.GetBatchResponse:
+        with self._call("GetBatch", context):
+            states = {
+                name.removeprefix("JOB_STATE_").lower(): state
+                for name, state in api.JobState.items()
+                if state
+            }
+            counts = self._jobs.counts(
+                [listing(state=state, batch=request.batch) for state in states.values()]
+            )
+            if request.batch and not any(counts):
+                raise NotFound("no job is in this batch")
+            return api.GetBatchResponse(**dict(zip(states, counts, strict=True)))
+
+    def GetBundle(self, request: api.GetBundleRequest, context: ServicerContext) -> api.GetBundleResponse:
+        with self._call("GetBundle", context):
+            bundle = self._services.bundle
+            return api.GetBundleResponse(
+                bundle=bundle.reference, manifest_json=bundle.manifest.model_dump_json()
+            )
+
+    def _shown(self, record: JobRecord, touched: dict[str, api.Job], identifiers: bool = False) -> api.Job:
+        job = touched[record.job.id] = api.Job()
+        job.CopyFrom(record.job)
+        if job.HasField("result") and not identifiers:
+            job.result.ClearField("identifiers")
+        line = history.succession(
+            other.job for other in history.study_records(self._jobs, job.study_instance_uid)
+        )
+        job.current_job_id = line[-1] if line else ""
+        job.replaces_job_id = line[line.index(job.id) - 1] if job.id in line[1:] else ""
+        return job
+
+
+def _matches(record: JobRecord, request: api.ListJobsRequest) -> bool:
+    return (
+        request.state in (api.JOB_STATE_UNSPECIFIED, record.job.state)
+        and request.batch in ("", *record.job.batches)
+        and request.accession_number in ("", record.fallback.identifiers.accession_number)
+    )
+
+
+def _steps_between(last: api.Job | None, job: api.Job) -> Iterator[api.Job]:
+    """The job as it was at each step that began and ended between two looks."""
+    if last is not None:
+        seen = len(last.steps) if last.attempts == job.attempts else 0
+        for count in range(seen + 1, len(job.steps) + (job.state not in OPEN)):
+            passed = api.Job()
+            passed.CopyFrom(last)
+            passed.state, passed.attempts = api.JOB_STATE_RUNNING, job.attempts
+            passed.steps[:] = job.steps[:count]
+            yield passed

@@ -1,0 +1,90 @@
+"""Runs a bundle's models on a Triton server, over gRPC."""
+
+import queue
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tritonclient.grpc as triton
+
+from bilatera.errors import Outage
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.runner import Tensors
+from bilatera.inference.signatures import SIGNATURES, Model
+
+MAX_BATCH = 8
+
+_MAX_MESSAGE_BYTES = 256 << 20
+
+
+class TritonOutage(Outage):
+    def __init__(self, model: Model, code: str) -> None:
+        super().__init__(f"Triton did not run {model}: {code}")
+        self.code = code
+
+
+@dataclass(frozen=True)
+class TritonTls:
+    ca: Path
+    cert: Path | None = None
+    key: Path | None = None
+
+
+def served_name(bundle: Bundle, model: Model) -> str:
+    """It holds the model's hash, so that a server with another bundle has no model of this name."""
+    return f"bilatera_{model}_{bundle.manifest.models[model].sha256[:16]}"
+
+
+class TritonRunner:
+    """Make it after any fork: a gRPC channel does not survive one."""
+
+    def __init__(
+        self, bundle: Bundle, address: str, *, timeout_s: float, tls: TritonTls | None = None
+    ) -> None:
+        self.bundle = bundle
+        self._timeout_s = timeout_s
+        self._client = triton.InferenceServerClient(
+            address,
+            ssl=tls is not None,
+            root_certificates=tls and tls.ca,
+            certificate_chain=tls and tls.cert,
+            private_key=tls and tls.key,
+            channel_args=[
+                ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
+                ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
+                ("grpc.max_reconnect_backoff_ms", 2000),
+                ("grpc.enable_http_proxy", 0),
+            ],
+        )
+
+    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
+        """Requests overlap, so that Triton can batch them, also with other workers'.
+
+        Every error is an outage: the tensors' shapes are fixed, so no study can be its cause.
+        """
+        results: list[Tensors] = []
+        for start in range(0, len(examples), MAX_BATCH):
+            for reply in [self._send(model, example) for example in examples[start : start + MAX_BATCH]]:
+                result, error = reply.get()
+                if error:
+                    raise TritonOutage(model, str(error.status()).removeprefix("StatusCode."))
+                results.append({name: result.as_numpy(name)[0] for name in SIGNATURES[model].outputs})
+        return results
+
+    def _send(self, model: Model, example: Tensors) -> queue.SimpleQueue[Any]:
+        reply: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        inputs = [
+            triton.InferInput(name, (1, *tensor.shape), "FP32").set_data_from_numpy(
+                np.ascontiguousarray(tensor[None])
+            )
+            for name, tensor in example.items()
+        ]
+        self._client.async_infer(
+            served_name(self.bundle, model),
+            inputs,
+            callback=lambda result, error: reply.put((result, error)),
+            client_timeout=self._timeout_s,
+        )
+        return reply

@@ -1,0 +1,70 @@
+"""Writes a bundle as a Triton model repository, in two forms over the same ONNX files."""
+
+from enum import StrEnum
+from pathlib import Path
+
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2 as config
+
+from bilatera.atomic import write_atomically
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.runner import Device
+from bilatera.inference.signatures import Model
+from bilatera.inference.triton import MAX_BATCH, served_name
+
+_BATCH_WAIT_US = 2000
+
+
+class Form(StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+    """For NVIDIA's container, which alone has this backend."""
+    PYTHON = "python"
+    """For the server in NVIDIA's wheel. The Python that it finds must have Bilatera installed."""
+
+
+def write_repository(
+    bundle: Bundle, folder: Path, *, device: Device, instances: int = 1, threads: int = 0
+) -> None:
+    """Write `folder/<form>`. Other bundles' models stay, so that one server can serve old and new workers."""
+    backend = Path(__file__).with_name("triton_backend.py").read_bytes()
+    for model in Model:
+        for form in Form:
+            home = folder / form / served_name(bundle, model)
+            write_atomically(home / "1/model.onnx", bundle.onnx(model))
+            if form is Form.PYTHON:
+                write_atomically(home / "1/model.py", backend)
+            settings = _config(bundle, model, form, device, instances, threads)
+            write_atomically(home / "config.pbtxt", text_format.MessageToString(settings).encode())
+
+
+def _config(
+    bundle: Bundle, model: Model, form: Form, device: Device, instances: int, threads: int
+) -> config.ModelConfig:
+    entry = bundle.manifest.models[model]
+    inputs, outputs = (
+        [{"name": name, "data_type": "TYPE_FP32", "dims": shape} for name, shape in ports.items()]
+        for ports in (entry.inputs, entry.outputs)
+    )
+    blank = {
+        name: {"data_type": "TYPE_FP32", "dims": shape, "zero_data": True}
+        for name, shape in entry.inputs.items()
+    }
+    settings = config.ModelConfig(
+        name=served_name(bundle, model),
+        max_batch_size=MAX_BATCH,
+        input=inputs,
+        output=outputs,
+        dynamic_batching={"max_queue_delay_microseconds": _BATCH_WAIT_US},
+        instance_group=[{"count": instances, "kind": "KIND_GPU" if device is Device.CUDA else "KIND_CPU"}],
+        model_warmup=[{"name": "blank", "batch_size": 1, "inputs": blank}],
+        parameters={"intra_op_thread_count": {"string_value": str(threads)}},
+    )
+    if form is Form.PYTHON:
+        settings.backend = "python"
+    else:
+        settings.platform = "onnxruntime_onnx"
+        if device is Device.CUDA:
+            # TF32 would move scores by more than 1e-4.
+            accelerators = settings.optimization.execution_accelerators.gpu_execution_accelerator
+            accelerators.add(name="cuda", parameters={"use_tf32": "0"})
+    return settings

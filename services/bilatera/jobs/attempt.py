@@ -1,0 +1,187 @@
+"""One attempt at one job, in a worker's child process."""
+
+import faulthandler
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from bilatera.errors import Outage
+from bilatera.inference.runner import Runner, Tensors
+from bilatera.inference.signatures import Model
+from bilatera.inference.triton import TritonOutage
+from bilatera.jobs import lifecycle
+from bilatera.jobs.files import LostFile
+from bilatera.jobs.layout import result_path, results_folder, stored_name, upload_path, uploads_folder
+from bilatera.jobs.lifecycle import LeaseLost
+from bilatera.jobs.logs import log
+from bilatera.jobs.scratch import scratch_folder
+from bilatera.jobs.services import Services
+from bilatera.jobs.settings import WorkerSettings
+from bilatera.jobs.store import NoSuchJob, UnknownFormat
+from bilatera.jobs.submission import uploaded_study
+from bilatera.report.files import pictorial_files
+from bilatera.stages.screen import screen_study
+from bilatera.v1 import result_pb2 as pb
+from bilatera.v1.record_pb2 import JobRecord
+
+T = TypeVar("T")
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 2.0
+
+
+class _Stopping(Exception):
+    """The worker was told to stop while it waited out an outage."""
+
+
+class Attempt:
+    """It is also the `Runner` that the stages get: one that waits for Triton."""
+
+    def __init__(
+        self,
+        job_id: str,
+        lease: str,
+        *,
+        services: Services,
+        runner: Runner,
+        settings: WorkerSettings,
+        stopping: Callable[[], bool],
+    ) -> None:
+        self.bundle = services.bundle
+        self._job_id, self._lease = job_id, lease
+        self._services, self._runner, self._settings, self._stopping = services, runner, settings, stopping
+        self._steps: list[str] = []
+        self._step_began = 0.0
+        self._lost = threading.Event()
+
+    def carry_out(self) -> None:
+        """End with the job done, failed or queued again, unless it has stopped being this attempt's."""
+        job_id, services = self._job_id, self._services
+        try:
+            claim = lifecycle.claim(self._lease, self._settings.lease_s)
+            record = self._patiently(partial(services.jobs.change, job_id, claim))
+            log("job running", job_id=job_id, attempts=record.job.attempts)
+            with self._keeping_the_lease():
+                edit, cause = self._outcome(record)
+                self._patiently(partial(services.settle, job_id, edit, cause=cause))
+            if cause == "screened":
+                services.tidy(uploads_folder(job_id))
+        except _Stopping:
+            # Without Redis, the lease runs out and the sweep does the same.
+            with suppress(Outage, LeaseLost, NoSuchJob):
+                services.settle(job_id, lifecycle.hand_back(self._lease), cause="lost_worker")
+        except (LeaseLost, NoSuchJob, UnknownFormat):
+            with suppress(Outage, UnknownFormat):
+                if "report" in self._steps and not services.jobs.get_many([job_id]):
+                    services.jobs.litter(results_folder(job_id), from_time=0)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
+        return self._patiently(partial(self._runner.run, model, examples))
+
+    def _outcome(self, record: JobRecord) -> tuple[lifecycle.Edit, str]:
+        try:
+            return lifecycle.finish(self._lease, self._screen(record)), "screened"
+        except (_Stopping, LeaseLost, NoSuchJob):
+            raise
+        except Exception as error:
+            log("attempt broke down", logging.ERROR, error=error, job_id=self._job_id)
+            return lifecycle.break_down(self._lease, f"{type(error).__name__}: {error}"), "error"
+
+    def _screen(self, record: JobRecord) -> pb.StudyResult:
+        with ExitStack() as stack:
+            folder = self._patiently(partial(self._fetch, record, stack))
+            study = uploaded_study(record.study_name, [file.start for file in record.files], folder)
+            screening = screen_study(study, self, identifiers=True, on_step=self._begin)
+        self._begin("report")
+        result = pb.StudyResult()
+        result.CopyFrom(screening.result)
+        # Whoever fetches the report gets the same file, so it names nobody.
+        screening.result.ClearField("identifiers")
+        for name, content in pictorial_files(screening):
+            self._patiently(
+                partial(self._services.files.write, result_path(self._job_id, result, name), content)
+            )
+        self._time_step()
+        return result
+
+    def _fetch(self, record: JobRecord, stack: ExitStack) -> Path:
+        """Copy the images first, so that a store which goes away is never taken for a damaged image."""
+        try:
+            with ExitStack() as trial:
+                folder = trial.enter_context(scratch_folder(self._settings.scratch))
+                for index, file in enumerate(record.files):
+                    name = upload_path(self._job_id, index)
+                    content = self._services.files.read(name)
+                    if hashlib.sha256(content).hexdigest() != file.sha256:
+                        raise LostFile(f"{name} has changed in the file store")
+                    (folder / stored_name(index)).write_bytes(content)
+                stack.push(trial.pop_all())
+        except OSError as error:
+            raise Outage(f"the scratch folder cannot be written ({error.strerror})") from error
+        return folder
+
+    def _begin(self, step: str) -> None:
+        self._time_step()
+        self._steps.append(step)
+        # Progress is not worth waiting for: the next step reports it again.
+        with suppress(Outage):
+            self._services.jobs.change(
+                self._job_id, lifecycle.renew(self._lease, self._settings.lease_s, self._steps)
+            )
+
+    def _time_step(self) -> None:
+        if self._steps:
+            self._services.metrics.stage_seconds.labels(self._steps[-1]).observe(
+                time.monotonic() - self._step_began
+            )
+        self._step_began = time.monotonic()
+
+    def _patiently(self, call: Callable[[], T]) -> T:
+        """Wait here, with the lease: a Celery retry would drain the queue into this worker's memory."""
+        wait_s = _FIRST_WAIT_S
+        while True:
+            began = time.monotonic()
+            # The watchdog ends this process, even in compiled code, unless it gets back here in time.
+            faulthandler.dump_traceback_later(self._settings.study_timeout_s, exit=True)
+            try:
+                return call()
+            except Outage as outage:
+                if isinstance(outage, TritonOutage):
+                    self._services.metrics.triton_errors.labels(outage.code).inc()
+                if wait_s == _FIRST_WAIT_S:
+                    log("waiting", logging.WARNING, job_id=self._job_id, cause=str(outage))
+                if self._stopping():
+                    raise _Stopping from outage
+                if self._lost.wait(wait_s):
+                    raise LeaseLost from outage
+                wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
+                self._services.metrics.outage_seconds.inc(time.monotonic() - began)
+                self._step_began += time.monotonic() - began
+
+    @contextmanager
+    def _keeping_the_lease(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def beat() -> None:
+            while not done.wait(self._settings.lease_s / 6):
+                try:
+                    with suppress(Outage):
+                        self._services.jobs.change(
+                            self._job_id, lifecycle.renew(self._lease, self._settings.lease_s)
+                        )
+                except (LeaseLost, NoSuchJob):
+                    self._lost.set()
+                    return
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()

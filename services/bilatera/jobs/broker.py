@@ -1,0 +1,72 @@
+"""Celery's two queues on Redis. A message holds a job's id and the time at which it was sent."""
+
+import json
+import logging
+from urllib.parse import urlsplit
+
+from celery import Celery
+
+from bilatera.jobs.logs import log
+from bilatera.jobs.settings import Settings
+from bilatera.jobs.store import PREFIX, JobStore, tls_options
+from bilatera.v1 import service_pb2 as api
+from bilatera.v1.record_pb2 import JobRecord
+
+TASK = "bilatera.screen"
+QUEUES = {api.PRIORITY_LIVE: "live", api.PRIORITY_BATCH: "batch"}
+"""In the order in which workers take from them."""
+
+_KEY_PREFIX = f"{PREFIX}celery:"
+
+
+def celery_app(settings: Settings) -> Celery:
+    url = urlsplit(settings.redis_url)
+    app = Celery("bilatera", set_as_current=False)
+    app.conf.update(
+        broker_url=settings.redis_url,
+        broker_user=url.username,
+        broker_password=settings.redis_password and settings.redis_password.get_secret_value(),
+        broker_use_ssl=tls_options(settings),
+        broker_transport_options={
+            "global_keyprefix": _KEY_PREFIX,
+            "queue_order_strategy": "priority",
+            "priority_steps": [0],
+            "socket_connect_timeout": 5,
+            "socket_timeout": 20,
+            "socket_keepalive": True,
+        },
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        accept_content=["json"],
+        task_serializer="json",
+        task_queues={name: {"exchange": name, "routing_key": name} for name in QUEUES.values()},
+        task_default_queue=QUEUES[api.PRIORITY_BATCH],
+        task_ignore_result=True,
+        task_publish_retry=False,
+        # A worker holds no message but those that it works on, so a live study is always next.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+    )
+    return app
+
+
+def announce(app: Celery, record: JobRecord) -> None:
+    """Wake a worker for a queued job. If that fails, the sweep does it later."""
+    if record.job.state == api.JOB_STATE_QUEUED:
+        headers = {"announced_at": record.announced_at}
+        try:
+            app.send_task(TASK, [record.job.id], queue=QUEUES[record.job.priority], headers=headers)
+        except Exception as error:  # kombu passes on some of redis-py's errors and wraps others.
+            log("message not sent", logging.WARNING, error=error, job_id=record.job.id)
+
+
+def oldest_message_time(store: JobStore, priority: api.Priority) -> float:
+    """When the next message to be taken was sent. A job announced before that has none left."""
+    with store.connection() as client:
+        message = client.lindex(_KEY_PREFIX + QUEUES[priority], -1)
+    return float(json.loads(message)["headers"]["announced_at"] if message else "inf")

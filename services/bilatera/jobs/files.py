@@ -1,0 +1,100 @@
+"""The file store, for images, maps and reports: a folder or an S3 bucket."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fsspec
+
+from bilatera.atomic import write_atomically
+from bilatera.errors import BilateraError, Outage, SetupError
+
+_MARKER = "bilatera-store"
+_S3_OPTIONS = {
+    "use_listings_cache": False,
+    "skip_instance_cache": True,
+    "config_kwargs": {"connect_timeout": 5, "read_timeout": 60, "retries": {"max_attempts": 1}},
+}
+
+
+class StoreFull(Outage):
+    def __init__(self) -> None:
+        super().__init__("the file store's disk is full")
+
+
+class LostFile(BilateraError):
+    """The store is there, and the file is not."""
+
+
+class FileStore:
+    """Make it after any fork. Every method raises `Outage` while the store is away.
+
+    A marker file tells an unmounted volume or a wrong bucket, which is an outage, from a lost file.
+    """
+
+    def __init__(self, location: str) -> None:
+        remote = location.startswith("s3://")
+        try:
+            self._files, self._root = fsspec.url_to_fs(location, **_S3_OPTIONS if remote else {})
+        except ImportError as error:
+            raise SetupError("an S3 store needs s3fs; install the extra `s3`") from error
+        self.folder = None if remote else Path(self._root)
+
+    def create(self) -> None:
+        with self._reaching():
+            if self.folder:
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._put(_MARKER, b"Bilatera's file store. Move this file along with the rest.\n")
+
+    def check(self) -> None:
+        with self._reaching():
+            self._files.cat_file(f"{self._root}/{_MARKER}")
+
+    def free_bytes(self) -> float:
+        with self._reaching():
+            return shutil.disk_usage(self.folder).free if self.folder else float("inf")
+
+    def write(self, name: str, content: bytes) -> None:
+        """Whole or not at all, and on disk when this returns."""
+        self.check()
+        with self._reaching():
+            self._put(name, content)
+
+    def read(self, name: str) -> bytes:
+        with self._reaching(), suppress(FileNotFoundError):
+            return bytes(self._files.cat_file(f"{self._root}/{name}"))
+        # A second look, in case the store came back between the first one and the check.
+        self.check()
+        with self._reaching(), suppress(FileNotFoundError):
+            return bytes(self._files.cat_file(f"{self._root}/{name}"))
+        self.check()
+        raise LostFile(f"{name} is missing from the file store")
+
+    def remove(self, folder: str) -> None:
+        with self._reaching(), suppress(FileNotFoundError):
+            self._files.rm(f"{self._root}/{folder}", recursive=True)
+        self.check()
+
+    def _put(self, name: str, content: bytes) -> None:
+        if not self.folder:
+            self._files.pipe_file(f"{self._root}/{name}", content)
+            return
+        write_atomically(self.folder / name, content)
+        for parent in Path(name).parents:
+            descriptor = os.open(self.folder / parent, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # S3 clients raise errors of several families.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise StoreFull from error
+            raise Outage(f"the file store is not available ({type(error).__name__})") from error

@@ -1,0 +1,157 @@
+"""The changes that a job can go through, as edits for `JobStore.change`.
+
+Each is safe to repeat, since a writer that loses Redis in mid-write cannot know what became of it.
+"""
+
+import random
+from collections.abc import Callable
+
+from bilatera.errors import BilateraError
+from bilatera.jobs.store import OPEN
+from bilatera.v1 import result_pb2 as pb
+from bilatera.v1 import service_pb2 as api
+from bilatera.v1.record_pb2 import JobRecord
+
+MAX_ATTEMPTS = 3
+MAX_LOST_WORKERS = 6
+
+Edit = Callable[[JobRecord, float], None]
+
+
+class LeaseLost(BilateraError):
+    """The job was cancelled, or belongs to another attempt."""
+
+
+class WrongState(BilateraError):
+    """The job is past the point at which this could be done."""
+
+
+def retry(record: JobRecord, now: float) -> None:
+    if record.job.state == api.JOB_STATE_DONE:
+        raise WrongState("the job is done and its images are gone; delete it and submit the study again")
+    if record.job.state not in OPEN:
+        record.job.attempts = record.lost_workers = 0
+        record.job.ClearField("result")
+        record.job.ClearField("end_time")
+        record.opened_at = now
+        _queue(record, now)
+
+
+def cancel(record: JobRecord, now: float) -> None:
+    if record.job.state in OPEN:
+        _end_unscreened(
+            record, now, api.JOB_STATE_CANCELLED, "the job was cancelled; retry it to screen the study"
+        )
+    elif record.job.state != api.JOB_STATE_CANCELLED:
+        raise WrongState("the job has already ended")
+
+
+def resubmit(priority: api.Priority, batch: str) -> Edit:
+    def edit(record: JobRecord, now: float) -> None:
+        if batch and batch not in record.job.batches:
+            record.job.batches.append(batch)
+        if record.job.state != api.JOB_STATE_DONE:
+            if priority > record.job.priority:
+                record.job.priority, record.announced_at = priority, now
+            retry(record, now)
+
+    return edit
+
+
+def reannounce(record: JobRecord, now: float) -> None:
+    if record.job.state != api.JOB_STATE_QUEUED:
+        raise LeaseLost
+    record.announced_at = now
+
+
+def claim(lease: str, lease_s: float) -> Edit:
+    """The attempt is counted before any work, since a crash gives no later chance."""
+
+    def edit(record: JobRecord, now: float) -> None:
+        if record.job.state == api.JOB_STATE_QUEUED:
+            record.job.state, record.lease = api.JOB_STATE_RUNNING, lease
+            record.job.attempts += 1
+        renew(lease, lease_s)(record, now)
+
+    return edit
+
+
+def renew(lease: str, lease_s: float, steps: list[str] | None = None) -> Edit:
+    def edit(record: JobRecord, now: float) -> None:
+        _check_held(record, lease)
+        # Studies that die with one worker come back at different times, so that the one which
+        # kills workers does not take the same neighbours with it every time.
+        record.lease_ends_at = now + lease_s * (1 + random.random() * record.lost_workers)
+        if steps is not None:
+            record.job.steps[:] = steps
+
+    return edit
+
+
+def finish(lease: str, result: pb.StudyResult) -> Edit:
+    def edit(record: JobRecord, now: float) -> None:
+        if (record.job.state, record.lease) != (api.JOB_STATE_DONE, lease):
+            _check_held(record, lease)
+            _end(record, now, api.JOB_STATE_DONE, result)
+            # Only a retry could use these, and Redis keeps the record for good.
+            del record.files[:], record.fallback.images[:]
+
+    return edit
+
+
+def break_down(lease: str, cause: str) -> Edit:
+    """The attempt raised an error or killed its process."""
+
+    def edit(record: JobRecord, now: float) -> None:
+        _check_held(record, lease)
+        if record.job.attempts < MAX_ATTEMPTS:
+            _queue(record, now)
+        else:
+            _end_unscreened(
+                record, now, api.JOB_STATE_FAILED, f"{MAX_ATTEMPTS} attempts broke down; the last: {cause}"
+            )
+
+    return edit
+
+
+def hand_back(lease: str) -> Edit:
+    """The worker is stopping in an outage, through no fault of the study."""
+
+    def edit(record: JobRecord, now: float) -> None:
+        _check_held(record, lease)
+        record.job.attempts -= 1
+        _queue(record, now)
+
+    return edit
+
+
+def expire(record: JobRecord, now: float) -> None:
+    """The whole worker vanished. That is rarely the study's doing, so it has its own, higher bound."""
+    if record.job.state != api.JOB_STATE_RUNNING or record.lease_ends_at > now:
+        raise LeaseLost
+    record.lost_workers += 1
+    hand_back(record.lease)(record, now)
+    if record.lost_workers >= MAX_LOST_WORKERS:
+        reason = f"{MAX_LOST_WORKERS} workers vanished while screening it; it may exhaust their memory"
+        _end_unscreened(record, now, api.JOB_STATE_FAILED, reason)
+
+
+def _check_held(record: JobRecord, lease: str) -> None:
+    if (record.job.state, record.lease) != (api.JOB_STATE_RUNNING, lease):
+        raise LeaseLost
+
+
+def _queue(record: JobRecord, now: float) -> None:
+    record.job.state, record.lease, record.announced_at = api.JOB_STATE_QUEUED, "", now
+    del record.job.steps[:]
+
+
+def _end(record: JobRecord, now: float, state: api.JobState, result: pb.StudyResult) -> None:
+    record.job.state = state
+    record.job.result.CopyFrom(result)
+    record.job.end_time.FromMicroseconds(round(now * 1e6))
+
+
+def _end_unscreened(record: JobRecord, now: float, state: api.JobState, reason: str) -> None:
+    _end(record, now, state, record.fallback)
+    record.job.result.reason = reason

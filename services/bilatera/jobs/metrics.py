@@ -1,0 +1,73 @@
+"""Prometheus metrics. Every label takes its values from a fixed set."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from bilatera import __version__
+from bilatera.inference.bundle import Bundle
+from bilatera.report import words
+from bilatera.v1 import result_pb2 as pb
+from bilatera.v1 import service_pb2 as api
+from bilatera.v1.record_pb2 import JobRecord
+
+_SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 256)
+_WAITING_SECONDS = (1, 2, 5, 10, 30, 60, 300, 1800, 3600, 4 * 3600, 24 * 3600)
+_SCORES = tuple(step / 20 for step in range(1, 21))
+
+
+class JobMetrics:
+    """What becomes of jobs. The gateway ends some of them, and workers the rest."""
+
+    def __init__(self, registry: CollectorRegistry | None) -> None:
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"bilatera_{name}", meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, label: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"bilatera_{name}", meaning, [label], registry=registry, buckets=buckets)
+
+        self.studies = counter("studies", "Jobs that ended", "outcome", "refusal")
+        self.retries = counter("retries", "Jobs that were queued again", "cause")
+        self.triton_errors = counter("triton_errors", "Calls to Triton that failed", "code")
+        self.outage_seconds = counter("outage_seconds", "Time that studies spent waiting out an outage")
+        self.stage_seconds = histogram("stage_seconds", "Time in each step of a study", "stage", _SECONDS)
+        self.turnaround = histogram(
+            "turnaround_seconds", "From acceptance to result", "queue", _WAITING_SECONDS
+        )
+        self.scores = histogram("score", "Each breast's score", "stage", _SCORES)
+        # A series that first appears at 1 shows no increase, so the first failure would raise no alert.
+        refusals = [words.refusal(pb.StudyResult(refusal=kind)) for kind in pb.Refusal.keys()[1:]]
+        outcomes = ("screened", "partial", "failed", "cancelled")
+        for labels in (*product(outcomes, [""]), *product(["refused"], refusals)):
+            self.studies.labels(*labels)
+        for cause in ("error", "crash", "lost_worker", "lost_message"):
+            self.retries.labels(cause)
+
+    def changed(self, record: JobRecord, *, cause: str = "") -> None:
+        """Count a job that has just ended or, for a `cause`, been queued again."""
+        job = record.job
+        if job.state == api.JOB_STATE_QUEUED:
+            self.retries.labels(cause).inc()
+            return
+        outcome = "cancelled" if job.state == api.JOB_STATE_CANCELLED else words.status(job.result)
+        self.studies.labels(outcome, words.refusal(job.result)).inc()
+        if job.state == api.JOB_STATE_DONE:
+            queue = api.Priority.Name(job.priority).removeprefix("PRIORITY_").lower()
+            self.turnaround.labels(queue).observe(job.end_time.ToMicroseconds() / 1e6 - record.opened_at)
+        for stage in job.result.stages:
+            for breast in (stage.left, stage.right):
+                if breast.HasField("score"):
+                    self.scores.labels(stage.name).observe(breast.score)
+
+
+class BundleInfo(Collector):
+    def __init__(self, bundle: Bundle) -> None:
+        self._labels = {"name": bundle.manifest.name, "sha256": bundle.sha256, "version": __version__}
+
+    def collect(self) -> Iterator[Metric]:
+        info = GaugeMetricFamily("bilatera_bundle_info", "The loaded bundle", labels=list(self._labels))
+        info.add_metric(list(self._labels.values()), 1)
+        yield info

@@ -1,0 +1,82 @@
+"""Puts right whatever a crash leaves behind. Every gateway runs it; they do not disturb each other."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from bilatera.errors import Outage
+from bilatera.jobs import lifecycle
+from bilatera.jobs.broker import QUEUES, oldest_message_time
+from bilatera.jobs.lifecycle import LeaseLost
+from bilatera.jobs.logs import log
+from bilatera.jobs.scratch import clear_abandoned
+from bilatera.jobs.services import Services
+from bilatera.jobs.settings import GatewaySettings
+from bilatera.jobs.store import ENDED, LEASES, LITTER, OPEN, NoSuchJob, UnknownFormat, waiting
+from bilatera.v1.record_pb2 import JobRecord
+
+_PAUSE_S = 1.0
+_AT_A_TIME = 500
+# A worker that has taken a message claims its job well within this time.
+_CLAIM_S = 5.0
+# The job may have moved on since it was listed, or be a later version's to look after.
+_OVERTAKEN = (LeaseLost, NoSuchJob, UnknownFormat)
+
+
+class Sweeper:
+    def __init__(self, services: Services, settings: GatewaySettings) -> None:
+        self._services, self._jobs, self._settings = services, services.jobs, settings
+        self._in_touch_since = time.monotonic()
+
+    def start(self, stop: threading.Event) -> None:
+        # Two threads, so that a slow file store holds up no job.
+        for chore in (self.recover, self.clean):
+            threading.Thread(target=self._repeat, args=(chore, stop), daemon=True).start()
+
+    def recover(self) -> None:
+        """Queue the jobs of vanished workers, and announce those whose message is gone."""
+        try:
+            now = self._jobs.now()
+        except Outage:
+            self._in_touch_since = time.monotonic()
+            raise
+        # No worker could renew its lease while Redis was away, so each gets time to do so.
+        if time.monotonic() - self._in_touch_since > self._settings.lease_s / 2:
+            for job_id in self._jobs.members(LEASES, before=now, limit=_AT_A_TIME):
+                with suppress(*_OVERTAKEN):
+                    self._services.settle(job_id, lifecycle.expire, cause="lost_worker")
+        for priority in QUEUES:
+            cutoff = min(now, oldest_message_time(self._jobs, priority)) - _CLAIM_S
+            for job_id in self._jobs.members(waiting(priority), before=cutoff, limit=_AT_A_TIME):
+                with suppress(*_OVERTAKEN):
+                    self._services.settle(job_id, lifecycle.reannounce, cause="lost_message")
+
+    def clean(self) -> None:
+        """Delete jobs that are past the retention time, and files that no job needs."""
+        clear_abandoned(self._settings.scratch)
+        now = self._jobs.now()
+        if self._settings.retention_days:
+            cutoff = now - self._settings.retention_days * 86_400
+
+            def is_old(record: JobRecord) -> bool:
+                return record.job.state not in OPEN and record.job.end_time.ToMicroseconds() / 1e6 < cutoff
+
+            for job_id in self._jobs.members(ENDED, before=cutoff, limit=_AT_A_TIME):
+                with suppress(*_OVERTAKEN):
+                    if is_old(self._jobs.remove(job_id, only_if=is_old)):
+                        log("audit", caller="retention", action="DeleteJob", job_ids=[job_id], code="OK")
+        self._services.tidy(*self._jobs.members(LITTER, before=now, limit=_AT_A_TIME))
+
+    @staticmethod
+    def _repeat(chore: Callable[[], None], stop: threading.Event) -> None:
+        failing = False
+        while not stop.wait(_PAUSE_S):
+            try:
+                chore()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    log("sweep paused", logging.WARNING, error=error)
+                failing = True

@@ -1,0 +1,124 @@
+"""The Celery worker: a parent that takes messages, and a child process for each study in hand."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import cv2
+from billiard.process import current_process
+from celery import signals
+from celery.worker.request import Request
+from prometheus_client import CollectorRegistry, multiprocess, start_http_server, values
+
+from bilatera.batch.machine import check_device, cores
+from bilatera.errors import Outage
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.inference.runner import Device, Runner
+from bilatera.inference.triton import TritonRunner, TritonTls
+from bilatera.jobs import lifecycle
+from bilatera.jobs.attempt import Attempt
+from bilatera.jobs.broker import QUEUES, TASK, celery_app
+from bilatera.jobs.files import FileStore
+from bilatera.jobs.logs import log
+from bilatera.jobs.metrics import BundleInfo, JobMetrics
+from bilatera.jobs.scratch import clear_abandoned, scratch_folder
+from bilatera.jobs.services import Services
+from bilatera.jobs.settings import WorkerSettings
+from bilatera.jobs.store import JobStore, NoSuchJob
+
+
+def run_worker(settings: WorkerSettings) -> int:
+    """Work until SIGTERM, finish the studies in hand, and return the exit code."""
+    bundle = Bundle.load(settings.bundle)
+    check_device(bundle, settings.device)
+    FileStore(settings.store)
+    concurrency = settings.concurrency or (1 if settings.device is Device.CUDA else cores())
+    stopping = multiprocessing.RawValue(ctypes.c_bool)
+    app = celery_app(settings)
+
+    @cache
+    def services(_pid: int) -> Services:
+        """Each process opens its own connections and sessions, after the fork."""
+        return Services(bundle, JobStore(settings), FileStore(settings.store), app, JobMetrics(None))
+
+    @cache
+    def runner() -> Runner:
+        return _open_runner(bundle, settings, threads=max(1, cores() // concurrency))
+
+    class Watched(Request):  # type: ignore[misc]
+        def on_failure(self, exc_info: Any, *arguments: Any, **options: Any) -> None:
+            """The parent hears this when a child dies. The study's attempt then counts."""
+            super().on_failure(exc_info, *arguments, **options)
+            cause = f"its process died, from a crash, lack of memory or the time limit ({exc_info.exception})"
+            report = (services(os.getpid()), self.args[0], lifecycle.break_down(self.id, cause))
+            threading.Thread(target=_report_crash, args=report, daemon=True).start()
+
+    def screen(task: Any, job_id: str) -> None:
+        # A signal to the whole process group is the parent's to act on.
+        previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            clear_abandoned(settings.scratch)
+            Attempt(
+                job_id,
+                task.request.id,
+                services=services(os.getpid()),
+                runner=runner(),
+                settings=settings,
+                stopping=lambda: stopping.value,
+            ).carry_out()
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+    app.task(screen, name=TASK, bind=True, Request=Watched)
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: setattr(stopping, "value", True), weak=False)
+    signals.worker_ready.connect(lambda **_: log("worker ready", concurrency=concurrency), weak=False)
+
+    clear_abandoned(settings.scratch)
+    with scratch_folder(settings.scratch) as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
+        # Files are named by the child's place in the pool and not its pid, so that they never pile up.
+        values.ValueClass = values.MultiProcessValue(lambda: getattr(current_process(), "index", "parent"))  # type: ignore[no-untyped-call]
+        JobMetrics(None)
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        registry.register(BundleInfo(bundle))
+        start_http_server(settings.metrics_port, settings.metrics_host, registry)
+        worker = app.Worker(
+            concurrency=concurrency,
+            queues=list(QUEUES.values()),
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
+        worker.start()
+    return int(worker.exitcode or 0)
+
+
+def _open_runner(bundle: Bundle, settings: WorkerSettings, *, threads: int) -> Runner:
+    cv2.setNumThreads(threads)
+    if not settings.triton:
+        return LocalRunner(bundle, threads=threads, device=settings.device)
+    tls = (
+        TritonTls(settings.triton_ca, settings.triton_cert, settings.triton_key)
+        if settings.triton_ca
+        else None
+    )
+    return TritonRunner(bundle, settings.triton, timeout_s=settings.triton_timeout_s, tls=tls)
+
+
+def _report_crash(services: Services, job_id: str, edit: lifecycle.Edit) -> None:
+    with suppress(lifecycle.LeaseLost, NoSuchJob):
+        while True:
+            with suppress(Outage):
+                services.settle(job_id, edit, cause="crash")
+                return
+            time.sleep(1)

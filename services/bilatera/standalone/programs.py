@@ -1,0 +1,79 @@
+"""How Redis and Triton are started on this machine, on loopback."""
+
+import hashlib
+import os
+import shutil
+import socket
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bilatera.errors import SetupError
+
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    command: Sequence[str | Path]
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Added to this process's."""
+    needs_helpers: bool = False
+    """Whether it is of no more use once a process of its own has died."""
+    leftovers: str = ""
+    """A pattern for the files in /dev/shm that it leaves when it is killed."""
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server((HOST, 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in sockets]
+    for listener in sockets:
+        listener.close()
+    return ports
+
+
+def redis_program(folder: Path, port: int, password: str) -> Program:
+    """Every write is on disk before its reply, and nothing is evicted."""
+    binary = shutil.which("redis-server") or shutil.which("redis-server", path=Path(sys.prefix, "redis/bin"))
+    if not binary:
+        raise SetupError(
+            "redis-server is not installed; run `make up`, or install it from your system's packages"
+        )
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The password is in a file, since a command line is open to every user.
+    config = folder / "redis.conf"
+    config.touch(mode=0o600)
+    config.write_text(f"requirepass {password}\n")
+    options = (
+        f"--bind {HOST} --port {port} --appendonly yes --appendfsync always --maxmemory-policy noeviction"
+    )
+    return Program("redis", [binary, config, *options.split(), "--save", "", "--dir", folder])
+
+
+def triton_program(repository: Path, port: int, metrics_port: int) -> Program:
+    """The server from NVIDIA's wheel, which `make install` puts in the environment's `triton` folder."""
+    home = Path(sys.prefix, "triton/pytriton/tritonserver")
+    if not (home / "backends/python/triton_python_backend_stub").is_file():
+        raise SetupError(f"Triton is not installed in {home}; run `make install` or `make up`")
+    prefix = f"bilatera_{hashlib.sha256(os.fsencode(repository.resolve())).hexdigest()[:16]}_"
+    command: list[str | Path] = [
+        home / "bin/tritonserver",
+        f"--model-repository={repository}",
+        f"--backend-directory={home / 'backends'}",
+        f"--backend-config=python,shm-region-prefix-name={prefix}",
+        "--disable-auto-complete-config",
+        "--allow-http=false",
+        "--exit-timeout-secs=5",
+        *(f"--{name}-address={HOST}" for name in ("grpc", "metrics")),
+        f"--grpc-port={port}",
+        f"--metrics-port={metrics_port}",
+    ]
+    # The backend finds its Python through PATH, and ignores PYTHONPATH.
+    paths = {"PATH": str(Path(sys.executable).parent), "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
+    environment = {
+        name: os.pathsep.join(filter(None, [path, os.environ.get(name)])) for name, path in paths.items()
+    }
+    return Program("triton", command, environment, needs_helpers=True, leftovers=f"{prefix}*")

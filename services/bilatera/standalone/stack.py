@@ -1,0 +1,142 @@
+"""`bilatera up`: Redis, perhaps Triton, the gateway and a worker, with all their state in one folder."""
+
+import fcntl
+import json
+import secrets
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+from bilatera.atomic import write_atomically
+from bilatera.errors import SetupError
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.runner import Device
+from bilatera.inference.triton_repository import Form, write_repository
+from bilatera.jobs.settings import ENV_PREFIX
+from bilatera.standalone.programs import HOST, Program, free_ports, redis_program, triton_program
+from bilatera.standalone.supervisor import Child
+
+RUNNING_FILE = "up.json"
+"""In the state folder while the service runs: each child's pid, and the ports."""
+
+_START_S, _STOP_S = 180, 90
+_READY_LINES = {
+    "redis": b"Ready to accept connections",
+    "triton": b"Started GRPCInferenceService",
+    "gateway": b'"event": "gateway listening"',
+    "worker": b'"event": "worker ready"',
+}
+
+
+def run_stack(
+    state: Path,
+    port: int,
+    *,
+    bundle: Bundle,
+    triton: bool,
+    device: Device,
+    on_ready: Callable[[dict[str, int]], None],
+) -> None:
+    """Run until SIGTERM or SIGINT, restarting any child that dies. The children stop in reverse order."""
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: signals.append(received))
+    state = state.resolve()
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (state / "logs").mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        lock = stack.enter_context((state / "lock").open("w"))
+        _take(lock, state)
+        stack.callback((state / RUNNING_FILE).unlink, missing_ok=True)
+        names = [
+            "redis",
+            "gateway_metrics",
+            "worker_metrics",
+            *(["triton", "triton_metrics"] if triton else []),
+        ]
+        spare = [free for free in free_ports(len(names) + 1) if free != port]
+        ports = {"gateway": port, **dict(zip(names, spare, strict=False))}
+
+        children = []
+        for program in _programs(state, ports, bundle, device):
+            log_file = state / f"logs/{program.name}.log"
+            offset = log_file.stat().st_size if log_file.exists() else 0
+            # Redis holds the lock too, so that no second one ever opens its files.
+            children.append(
+                child := Child(program, log_file, pass_fds=[lock.fileno()] * (program.name == "redis"))
+            )
+            stack.callback(child.stop, _STOP_S)
+            _await_ready(child, offset, signals)
+            if signals:
+                return
+
+        def publish() -> None:
+            pids = {child.program.name: child.process.pid for child in children}
+            write_atomically(state / RUNNING_FILE, json.dumps({"pids": pids, "ports": ports}).encode())
+
+        publish()
+        on_ready(ports)
+        while not signals:
+            if sum(child.revive() for child in children):
+                publish()
+            time.sleep(0.2)
+
+
+def _take(lock: IO[str], state: Path) -> None:
+    # The children of a run that was just killed take a moment to go.
+    for _ in range(30):
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except BlockingIOError:
+            time.sleep(0.1)
+    raise SetupError(f"another `bilatera up` is using {state}; stop it, or give another --state")
+
+
+def _programs(state: Path, ports: dict[str, int], bundle: Bundle, device: Device) -> list[Program]:
+    password = secrets.token_hex(32)
+    programs = [redis_program(state / "redis", ports["redis"], password)]
+    shared = {
+        "store": state / "files",
+        "scratch": state / "scratch",
+        "bundle": bundle.folder.resolve(),
+        "redis_url": f"redis://{HOST}:{ports['redis']}/0",
+        "redis_password": password,
+        "metrics_host": HOST,
+    }
+    worker: dict[str, object] = {"metrics_port": ports["worker_metrics"], "device": device, "triton": ""}
+    if "triton" in ports:
+        shutil.rmtree(state / "triton", ignore_errors=True)
+        write_repository(bundle, state / "triton", device=device)
+        programs.append(
+            triton_program(state / "triton" / Form.PYTHON, ports["triton"], ports["triton_metrics"])
+        )
+        worker |= {"device": Device.CPU, "triton": f"{HOST}:{ports['triton']}"}
+    gateway = {"host": HOST, "port": ports["gateway"], "metrics_port": ports["gateway_metrics"]}
+    for name, own in (("gateway", gateway), ("worker", worker)):
+        variables = {f"{ENV_PREFIX}{key.upper()}": str(value) for key, value in {**shared, **own}.items()}
+        programs.append(Program(name, [sys.executable, "-m", "bilatera", name], variables))
+    return programs
+
+
+def _await_ready(child: Child, log_offset: int, signals: list[int]) -> None:
+    deadline = time.monotonic() + _START_S
+    with child.log_file.open("rb") as log:
+        log.seek(log_offset)
+        output = b""
+        while not signals:
+            ended = child.process.poll() is not None
+            output += log.read()
+            if _READY_LINES[child.program.name] in output:
+                return
+            if ended or time.monotonic() > deadline:
+                last_lines = "\n".join(output.decode(errors="replace").splitlines()[-5:])
+                raise SetupError(
+                    f"{child.program.name} did not start; {child.log_file} ends with:\n{last_lines}"
+                )
+            time.sleep(0.05)

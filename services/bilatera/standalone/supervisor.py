@@ -1,0 +1,79 @@
+"""Keeps one child process alive."""
+
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from bilatera.jobs.logs import log
+from bilatera.standalone.programs import Program
+
+_PR_SET_PDEATHSIG = 1
+_STEADY_AFTER_S, _LONGEST_PAUSE_S = 30, 15
+
+
+class Child:
+    """It stays in this process's group, appends its output to a log, and dies with this process."""
+
+    def __init__(self, program: Program, log_file: Path, *, pass_fds: Sequence[int] = ()) -> None:
+        self.program, self.log_file, self._pass_fds = program, log_file, pass_fds
+        self._pause_s = 0.0
+        self._start()
+
+    def revive(self) -> bool:
+        """Start it again if it has died, more slowly the more often it does. Returns whether it did."""
+        if self.program.needs_helpers and self._has_dead_helper():
+            self.process.kill()
+        lived_s = time.monotonic() - self._started
+        if self.process.poll() is None or lived_s < self._pause_s:
+            return False
+        log("restarting", logging.WARNING, child=self.program.name, exit_code=self.process.returncode)
+        self._pause_s = 0 if lived_s > _STEADY_AFTER_S else min(2 * self._pause_s + 1, _LONGEST_PAUSE_S)
+        self._start()
+        return True
+
+    def stop(self, grace_s: float) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(grace_s)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._clear_leftovers()
+
+    def _has_dead_helper(self) -> bool:
+        """Triton neither restarts nor reaps a model's Python process, and fails every call to that model."""
+        with suppress(OSError):
+            for listed in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
+                if any(
+                    "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
+                    for pid in listed.read_text().split()
+                ):
+                    return True
+        return False
+
+    def _start(self) -> None:
+        self._clear_leftovers()
+        self._started = time.monotonic()
+        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
+        with self.log_file.open("ab") as output:
+            self.process = subprocess.Popen(
+                self.program.command,
+                env={**os.environ, **self.program.environment},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=self._pass_fds,
+                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+            )
+
+    def _clear_leftovers(self) -> None:
+        if self.program.leftovers:
+            for path in Path("/dev/shm").glob(self.program.leftovers):
+                path.unlink(missing_ok=True)
