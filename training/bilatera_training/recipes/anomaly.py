@@ -19,10 +19,10 @@ from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Label, Split
 from bilatera_training.networks.detectors import AnomalyHead
 from bilatera_training.networks.stylegan2 import SEED_SPREAD, Discriminator, Mapping, Projector
-from bilatera_training.recipes.patches import cell_loss, cut_patches, with_lesions
+from bilatera_training.recipes.patches import cut_patches, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
 
-_AUTOENCODER_UNTIL, _GAN_UNTIL = 0.25, 0.5
+_AUTOENCODER_UNTIL, _GAN_UNTIL = 0.2, 0.4
 _RECONSTRUCTION_WEIGHT = 150
 _R1_EVERY = 8
 _PROJECTION_DROPOUT = 0.15
@@ -146,7 +146,7 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             patches += cut_patches(channels, frame, lesions, rng)
         inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
         with self.mixed_precision():
-            loss = cell_loss(self.head.detector(inputs)[0], labels)
+            loss = patch_loss(lambda batch: self.head.detector(batch)[0], inputs, labels)
         value = self.descend("head", loss, 6e-4 * warm_cosine(progress))
         follow(self.average_head, self.head, 0.98)
         return {"head": value}

@@ -24,7 +24,7 @@ from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split
 from bilatera_training.networks.detectors import CELL, FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint
-from bilatera_training.recipes.patches import cell_loss, cut_patches, with_lesions
+from bilatera_training.recipes.patches import cut_patches, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
 from bilatera_training.recipes.simulator import SimulatorRecipe
 
@@ -128,7 +128,9 @@ class OccultRecipe(Recipe[OccultPreset]):
             patches += cut_patches(channels, own, lesions, rng)
         inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
         with self.mixed_precision():
-            return cell_loss(self.classifier.branch(list(View).index(view), inputs)[0], labels)
+            return patch_loss(
+                lambda batch: self.classifier.branch(list(View).index(view), batch)[0], inputs, labels
+            )
 
     def _breast_loss(self, rng: Generator) -> Tensor:
         logits = [self._contrast(rng) for _ in range(self.preset.images_per_step // 2)]

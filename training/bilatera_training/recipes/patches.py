@@ -1,8 +1,9 @@
 """Learning from patches of breasts with inserted lesions, which both detectors do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,6 +16,8 @@ from bilatera_training.networks.detectors import CELL, strongest_cells
 
 _PATCH_MM = 70
 _IGNORED = -1
+_TWIN_EVERY = 3
+_STEADINESS_WEIGHT = 4
 
 
 def with_lesions(frame: Frame, real_masses: Sequence[Image], rng: Generator) -> tuple[Frame, list[Inserted]]:
@@ -49,12 +52,34 @@ def cut_patches(
     return patches
 
 
-def cell_loss(logits: Tensor, labels: Tensor) -> Tensor:
+def patch_loss(detect: Callable[[Tensor], Tensor], patches: Tensor, labels: Tensor) -> Tensor:
+    """The loss on the cells' labels, and on how far their logits move when a patch is resampled.
+
+    Another spacing or border moves a breast by a fraction of a pixel, and must not move its score.
+    """
+    twins = _nudged(patches[::_TWIN_EVERY])
+    logits, twin_logits = detect(torch.cat([patches, twins])).float().split([len(patches), len(twins)])
+    originals = logits[::_TWIN_EVERY]
+    weights = torch.maximum(originals, twin_logits).detach().sigmoid()
+    unsteadiness = (weights * (originals - twin_logits).square()).sum() / weights.sum()
+    return _cell_loss(logits, labels) + _STEADINESS_WEIGHT * unsteadiness
+
+
+def _nudged(patches: Tensor) -> Tensor:
+    """Each patch moved up or down by less than a pixel, and sideways by a quarter of that."""
+    reach = patches.new_tensor([0.2, 0.8]) * 2 / patches.shape[-1]
+    moves = torch.eye(2, 3, device=patches.device).repeat(len(patches), 1, 1)
+    moves[:, :, 2] = reach * (2 * torch.rand(len(patches), 2, device=patches.device) - 1)
+    with torch.autocast(patches.device.type, enabled=False):
+        grid = F.affine_grid(moves, list(patches.shape), align_corners=False)
+        return F.grid_sample(patches, grid, padding_mode="border", align_corners=False)
+
+
+def _cell_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy on the cells, with extra weight on the clear cells that look worst.
 
     Soft targets keep the logits small, and so the scores steady under small changes of input.
     """
-    logits = logits.float()
     lesion, clear = labels == 1, labels == 0
     losses = F.binary_cross_entropy_with_logits(logits, 0.01 + 0.94 * lesion.float(), reduction="none")
     worst = F.softplus(strongest_cells(logits.masked_fill(~clear, -10))).mean()
