@@ -8,7 +8,7 @@ TRITON := .venv/triton/pytriton/tritonserver
 TRITON_STUB := $(TRITON)/backends/python/triton_python_backend_stub
 PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc --proto_path proto
 generate = $(PROTOC) --python_out $(1) --pyi_out $(1) proto/bilatera/v1/*.proto && \
-	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto
+	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto proto/bilatera/v1/pacs.proto
 
 .PHONY: install install-gpu demo up redis test lint chaos bench proto constraints
 

@@ -78,7 +78,8 @@ def certificates(folder):
 class Service:
     def __init__(self, folder):
         self.folder, self.processes, self._studies = folder, {}, 0
-        names = ("redis", "gateway", "gateway_metrics", "worker_metrics", "triton", "triton_metrics", "spare")
+        names = ["redis", "gateway", "triton", "pacs", "spare"]
+        names += [f"{part}_metrics" for part in ("gateway", "worker", "triton", "pacs")]
         self.ports = dict(zip(names, free_ports(len(names)), strict=True))
         self.address, self.triton_address = (f"{HOST}:{self.ports[name]}" for name in ("gateway", "triton"))
         self.store = folder / "files"
@@ -136,6 +137,13 @@ class Service:
             **{"metrics_port": self.ports["worker_metrics"], "concurrency": 1} | settings
         )
         self.start(Program("worker", [BILATERA, "worker"], variables), "worker ready")
+
+    def start_bridge(self, **settings):
+        ports = {"dicom_port": self.ports["pacs"], "metrics_port": self.ports["pacs_metrics"]}
+        usual = {"server": self.address, "complete_s": 0.5, "quiet_s": 1}
+        self.start(
+            Program("pacs", [BILATERA, "pacs"], self.variables(**ports | usual | settings)), "listening"
+        )
 
     def kill(self, name):
         process = self.processes.pop(name)

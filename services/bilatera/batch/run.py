@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 import cv2
@@ -13,9 +14,11 @@ from bilatera.batch.pool import Crash, run_isolated
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
+from bilatera.intake.identity import images_digest
 from bilatera.intake.study import Study
+from bilatera.report.dicom.edition import Edition
 from bilatera.report.files import pictorial_files
-from bilatera.report.folder import OutputFolder
+from bilatera.report.folder import DICOM_FOLDER, OutputFolder
 from bilatera.stages.outcome import unscreened_result
 from bilatera.stages.screen import screen_study
 from bilatera.stages.screening import Screening
@@ -37,6 +40,7 @@ def screen_batch(
     out: OutputFolder,
     *,
     identifiers: bool,
+    dicom: bool = False,
     jobs: int | None = None,
     device: Device = Device.CPU,
 ) -> Iterator[Finished]:
@@ -47,7 +51,7 @@ def screen_batch(
     named = [study for study in studies if study.uid]
     # One process owns a GPU.
     processes = 1 if device is Device.CUDA else max(1, min(jobs or cores(), len(named)))
-    screener = _Screener(bundle, out, identifiers, device, threads=max(1, cores() // processes))
+    screener = _Screener(bundle, out, identifiers, dicom, device, threads=max(1, cores() // processes))
     for study, answer in run_isolated(screener, named, processes=processes, timeout_s=STUDY_TIMEOUT_S):
         yield screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
 
@@ -57,6 +61,7 @@ class _Screener:
     bundle: Bundle
     out: OutputFolder
     identifiers: bool
+    dicom: bool
     device: Device
     threads: int
 
@@ -66,7 +71,7 @@ class _Screener:
             if kept and self._still_holds(kept, study):
                 return Finished(kept, unchanged=True)
             screening = screen_study(study, self._runner, identifiers=self.identifiers)
-            self.out.write_study(screening.result, pictorial_files(screening))
+            self._write(study, screening)
         except OSError as error:
             return self.failed(study, f"a file could not be read or written ({error.strerror})")
         except Exception as error:
@@ -77,7 +82,20 @@ class _Screener:
         result = unscreened_result(study, self.bundle.reference, failure=cause, identifiers=self.identifiers)
         with suppress(OSError):  # The summary still carries the failure.
             self.out.write_study(result, pictorial_files(Screening(result)))
+        with suppress(Exception):  # Making the objects may be what broke down.
+            self._write(study, Screening(result))
         return Finished(result)
+
+    def _write(self, study: Study, screening: Screening) -> None:
+        result, files = screening.result, dict(pictorial_files(screening))
+        if self.dicom:
+            # highdicom takes a second to import.
+            from bilatera.report.dicom.objects import result_objects
+
+            seed = f"{images_digest(study)} {self.bundle.sha256} {__version__} {result.reason}"
+            for made in result_objects(result, study, Edition(seed, datetime.now(UTC)), files.__getitem__):
+                files[f"{DICOM_FOLDER}/{made.name}.dcm"] = made.content
+        self.out.write_study(result, files.items())
 
     @cached_property
     def _runner(self) -> LocalRunner:
@@ -89,5 +107,6 @@ class _Screener:
             kept.status != pb.STUDY_STATUS_FAILED
             and (kept.bundle.sha256, kept.software_version) == (self.bundle.sha256, __version__)
             and kept.HasField("identifiers") == self.identifiers
+            and (not self.dicom or study.files[0].picture or self.out.has_dicom(study.uid))
             and kept.input_digest == study.digest()
         )

@@ -7,16 +7,15 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from bilatera.errors import SetupError
-from bilatera.jobs.settings import ENV_PREFIX, GatewaySettings, Settings, WorkerSettings
+from bilatera.jobs.settings import ENV_PREFIX, GatewaySettings, PartSettings, WorkerSettings
+from bilatera.pacs.settings import BridgeSettings
 
-S = TypeVar("S", bound=Settings)
-
-_CLIENT_NAMES = ("server", "token", "ca", "cert", "key")
+S = TypeVar("S", bound=PartSettings)
 
 
 def configured(kind: type[S], arguments: list[str], prog_name: str) -> S:
     """A misspelt variable is an error, since its setting would silently keep the default."""
-    names = (*GatewaySettings.model_fields, *WorkerSettings.model_fields, *_CLIENT_NAMES)
+    names = (*GatewaySettings.model_fields, *WorkerSettings.model_fields, *BridgeSettings.model_fields)
     known = {name.upper() for name in names}
     for name in (
         variable.removeprefix(ENV_PREFIX) for variable in os.environ if variable.startswith(ENV_PREFIX)

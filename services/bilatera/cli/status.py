@@ -7,7 +7,7 @@ import typer
 
 from bilatera.cli import options
 from bilatera.cli.remote import connect
-from bilatera.cli.terminal import printable
+from bilatera.cli.terminal import printable, pull_line
 from bilatera.report import words
 from bilatera.v1 import service_pb2 as api
 
@@ -26,7 +26,7 @@ def status(
     cert: options.Cert = None,
     key: options.Key = None,
 ) -> None:
-    """Count the service's jobs by state, and list the running and failed ones."""
+    """Count the service's jobs by state, and list the open pulls and the running and failed jobs."""
     with connect(server, ca, cert, key) as client:
         bundle, counts = client.bundle().bundle, client.progress(batch)
         typer.echo(printable(f"Bundle: {bundle.name}@{bundle.sha256[:12]}"))
@@ -40,6 +40,8 @@ def status(
                 typer.echo("No job matches.")
                 raise typer.Exit(1)
         else:
+            for pull in client.open_pulls():
+                typer.echo(pull_line(pull))
             states = (api.JOB_STATE_RUNNING, api.JOB_STATE_FAILED)
             jobs = [
                 job for state in states for job in islice(client.jobs(state=state, batch=batch), _MOST_SHOWN)

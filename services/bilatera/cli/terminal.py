@@ -12,6 +12,7 @@ from bilatera.intake.discover import SkippedFile
 from bilatera.report import words
 from bilatera.report.files import REPORT_FILE
 from bilatera.report.folder import INDEX_FILE, SKIPPED_FILE, SUMMARY_FILE, OutputFolder
+from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import result_pb2 as pb
 
 _GOOD = (pb.STUDY_STATUS_SCREENED, pb.STUDY_STATUS_PARTIAL)
@@ -28,6 +29,15 @@ def printable(text: str) -> str:
 
 def warn(message: str) -> None:
     typer.echo(printable(message), err=True)
+
+
+def pull_line(pull: pacs.Pull) -> str:
+    state, progress = pacs.PullState.Name(pull.state).removeprefix("PULL_STATE_").lower(), pull.progress
+    counts = (
+        f"{progress.submitted} submitted, {progress.skipped} without a mammogram, {progress.failed} missed"
+    )
+    hindrance = f"; {progress.hindrance}" if progress.hindrance else ""
+    return printable(f"Pull {pull.id} (batch {pull.order.batch}) {state}: {counts}{hindrance}")
 
 
 def warn_of_damaged(skipped: Sequence[SkippedFile]) -> None:

@@ -25,6 +25,15 @@ def up(
     triton: Annotated[
         bool, typer.Option("--triton", help="Run the models in Triton and not in the worker.")
     ] = False,
+    dicom_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Run the DICOM bridge on this port, on loopback.")
+    ] = None,
+    send_to: Annotated[
+        str, typer.Option(metavar="AET@HOST:PORT", help="Where the bridge sends results; or a DICOMweb URL.")
+    ] = "",
+    source: Annotated[
+        str, typer.Option(metavar="AET@HOST:PORT", help="The PACS that pulls use; or a DICOMweb URL.")
+    ] = "",
     bundle: options.BundleFolder = SHIPPED_BUNDLE,
     device: Annotated[
         Device, typer.Option(envvar="BILATERA_DEVICE", help="Where the models run.")
@@ -37,7 +46,19 @@ def up(
             f"http://{HOST}:{number}/metrics" for name, number in ports.items() if "metrics" in name
         )
         typer.echo(f"{RESEARCH_NOTICE}\nGateway: {HOST}:{port}\nMetrics: {metrics}\nLogs: {state / 'logs'}")
+        if "dicom" in ports:
+            typer.echo(f"DICOM: {HOST}:{ports['dicom']}")
         typer.echo("Bilatera is ready")
 
     log_as_json()
-    run_stack(state, port, bundle=Bundle.load(bundle), triton=triton, device=device, on_ready=announce)
+    given = {"dicom_port": dicom_port, "send_to": send_to, "source": source}
+    bridge = {name: value for name, value in given.items() if value}
+    run_stack(
+        state,
+        port,
+        bundle=Bundle.load(bundle),
+        triton=triton,
+        device=device,
+        bridge=bridge,
+        on_ready=announce,
+    )

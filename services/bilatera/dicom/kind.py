@@ -21,7 +21,7 @@ _TOMOSYNTHESIS = (
     uid.BreastProjectionXRayImageStorageForPresentation,
     uid.BreastProjectionXRayImageStorageForProcessing,
 )
-_BREAST_ONLY = (
+BREAST_ONLY = (
     uid.DigitalMammographyXRayImageStorageForPresentation,
     uid.DigitalMammographyXRayImageStorageForProcessing,
     *_TOMOSYNTHESIS,
@@ -48,13 +48,13 @@ _SCANNED_FILM = ("DF", "SD", "SI", "")
 
 def is_mammography(dataset: Dataset) -> bool:
     """Whether it is an X-ray image of a breast, screened or not."""
-    if _is_own(dataset) or _sop_class(dataset) not in (*_BREAST_ONLY, *_ANY_BODY_PART):
+    if _is_own(dataset) or _sop_class(dataset) not in (*BREAST_ONLY, *_ANY_BODY_PART):
         return False
     hints = " ".join(
         code_string(dataset, k) for k in ("ViewPosition", "AcquisitionDeviceProcessingDescription")
     )
     return (
-        _sop_class(dataset) in _BREAST_ONLY
+        _sop_class(dataset) in BREAST_ONLY
         or code_string(dataset, "Modality") == "MG"
         or (
             code_string(dataset, "BodyPartExamined") == "BREAST"

@@ -13,7 +13,9 @@ from bilatera.gateway.upload import upload_parts
 from bilatera.intake.identity import images_digest
 from bilatera.intake.study import Study
 from bilatera.jobs.settings import is_loopback
+from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import service_pb2 as api
+from bilatera.v1.pacs_pb2_grpc import PacsServiceStub
 from bilatera.v1.service_pb2_grpc import ScreeningServiceStub
 
 T = TypeVar("T")
@@ -68,7 +70,7 @@ class Client:
             self._channel = grpc.secure_channel(
                 address, grpc.ssl_channel_credentials(ca, key, cert), _OPTIONS
             )
-        self._stub = ScreeningServiceStub(self._channel)
+        self._stub, self._pacs = ScreeningServiceStub(self._channel), PacsServiceStub(self._channel)
         self._metadata = (
             (("authorization", f"Bearer {credentials.token.strip()}"),) if credentials.token else ()
         )
@@ -177,6 +179,31 @@ class Client:
 
     def bundle(self) -> api.GetBundleResponse:
         return self._unary(self._stub.GetBundle, api.GetBundleRequest())
+
+    def request_pull(self, order: pacs.PullOrder) -> pacs.Pull:
+        return self._unary(self._pacs.RequestPull, pacs.RequestPullRequest(order=order)).pull
+
+    def get_pull(self, pull_id: str) -> pacs.Pull:
+        return self._unary(self._pacs.GetPull, pacs.GetPullRequest(pull_id=pull_id)).pull
+
+    def open_pulls(self) -> list[pacs.Pull]:
+        return list(self._unary(self._pacs.ListOpenPulls, pacs.ListOpenPullsRequest()).pulls)
+
+    def cancel_pull(self, pull_id: str) -> pacs.Pull:
+        return self._unary(self._pacs.CancelPull, pacs.CancelPullRequest(pull_id=pull_id)).pull
+
+    def claim_pull(self, bridge_id: str) -> pacs.Pull | None:
+        reply = self._unary(self._pacs.ClaimPull, pacs.ClaimPullRequest(bridge_id=bridge_id))
+        return reply.pull if reply.HasField("pull") else None
+
+    def update_pull(self, bridge_id: str, pull: pacs.Pull) -> None:
+        request = pacs.UpdatePullRequest(
+            bridge_id=bridge_id, pull_id=pull.id, state=pull.state, progress=pull.progress
+        )
+        self._unary(self._pacs.UpdatePull, request)
+
+    def deletions(self, cursor: str) -> pacs.ListDeletionsResponse:
+        return self._unary(self._pacs.ListDeletions, pacs.ListDeletionsRequest(cursor=cursor))
 
     def _upload(self, parts: Iterator[api.SubmitStudyRequest]) -> api.SubmitStudyResponse:
         """gRPC would hide an error in reading the files. An empty part has the upload refused."""

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, cast
 
 import grpc
 from prometheus_client import CollectorRegistry, Counter
@@ -14,6 +15,7 @@ from bilatera.gateway.capacity import Full
 from bilatera.jobs.files import LostFile, StoreFull
 from bilatera.jobs.lifecycle import WrongState
 from bilatera.jobs.logs import log
+from bilatera.jobs.pulls import NoSuchPull
 from bilatera.jobs.store import NoSuchJob, UnknownFormat
 from bilatera.v1 import service_pb2 as api
 
@@ -32,7 +34,7 @@ class _Unauthenticated(BilateraError):
 _CODES = (
     (_Unauthenticated, grpc.StatusCode.UNAUTHENTICATED),
     (InputError, grpc.StatusCode.INVALID_ARGUMENT),
-    ((NoSuchJob, NotFound), grpc.StatusCode.NOT_FOUND),
+    ((NoSuchJob, NoSuchPull, NotFound), grpc.StatusCode.NOT_FOUND),
     ((Full, StoreFull), grpc.StatusCode.RESOURCE_EXHAUSTED),
     ((WrongState, UnknownFormat, SetupError), grpc.StatusCode.FAILED_PRECONDITION),
     (LostFile, grpc.StatusCode.DATA_LOSS),
@@ -47,8 +49,8 @@ class Guard:
         self._calls = Counter("bilatera_rpcs", "Calls that ended", ["method", "code"], registry=registry)
 
     @contextmanager
-    def call(self, method: str, context: grpc.ServicerContext) -> Iterator[dict[str, api.Job]]:
-        """The method puts each job that it touches in the dictionary, by id, for the audit line."""
+    def call(self, method: str, context: grpc.ServicerContext, **facts: Any) -> Iterator[dict[str, api.Job]]:
+        """The audit line holds the facts, and each job that the method puts in the dictionary by its id."""
         touched: dict[str, api.Job] = {}
         caller, code = "unknown", grpc.StatusCode.CANCELLED
         try:
@@ -64,7 +66,7 @@ class Guard:
             context.abort(code, str(error) if isinstance(error, BilateraError) else "see the gateway's log")
         finally:
             self._calls.labels(method, code.name).inc()
-            if touched or code is not grpc.StatusCode.OK:
+            if touched or facts or code is not grpc.StatusCode.OK:
                 studies = [job.study_instance_uid for job in touched.values()]
                 log(
                     "audit",
@@ -74,12 +76,13 @@ class Guard:
                     code=code.name,
                     job_ids=list(touched),
                     study_instance_uids=studies,
+                    **facts,
                 )
 
     def _caller(self, context: grpc.ServicerContext) -> str:
         """The token's name, else the client certificate's, which TLS has already checked."""
         if not self._tokens:
-            certificate = context.auth_context()
+            certificate = cast(dict[str, list[bytes]], context.auth_context())
             names = certificate.get("x509_common_name") or certificate.get("x509_subject_alternative_name")
             return b",".join(names or [b"anonymous"]).decode(errors="replace")
         shown = str(dict(context.invocation_metadata()).get("authorization", "")).encode()

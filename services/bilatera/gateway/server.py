@@ -15,6 +15,7 @@ from bilatera.errors import BilateraError, Outage, SetupError
 from bilatera.gateway.admission import Admission
 from bilatera.gateway.capacity import Capacity
 from bilatera.gateway.guard import Guard
+from bilatera.gateway.pacs_service import PacsService
 from bilatera.gateway.service import ScreeningService
 from bilatera.inference.bundle import Bundle
 from bilatera.jobs.broker import celery_app
@@ -25,9 +26,12 @@ from bilatera.jobs.services import Services
 from bilatera.jobs.settings import GatewaySettings
 from bilatera.jobs.store import JobStore
 from bilatera.jobs.sweep import Sweeper
-from bilatera.v1 import service_pb2, service_pb2_grpc
+from bilatera.v1 import pacs_pb2, pacs_pb2_grpc, service_pb2, service_pb2_grpc
 
-SERVICE = service_pb2.DESCRIPTOR.services_by_name["ScreeningService"].full_name
+SERVICES = (
+    service_pb2.DESCRIPTOR.services_by_name["ScreeningService"].full_name,
+    pacs_pb2.DESCRIPTOR.services_by_name["PacsService"].full_name,
+)
 
 _CALLS_AT_A_TIME = 256
 _DRAIN_S = 60
@@ -57,9 +61,10 @@ def run_gateway(settings: GatewaySettings) -> None:
     )
     service = ScreeningService(services, Admission(services, capacity, settings), guard, stopping)
     service_pb2_grpc.add_ScreeningServiceServicer_to_server(service, server)
+    pacs_pb2_grpc.add_PacsServiceServicer_to_server(PacsService(services.jobs, guard), server)
     checks = health.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    reflection.enable_server_reflection([*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     _listen(server, settings)
     registry.register(capacity)
     registry.register(BundleInfo(bundle))
@@ -104,6 +109,6 @@ def _publish_health(capacity: Capacity, checks: health.HealthServicer, last_faul
     if fault != last_fault:
         log("not serving" if fault else "serving", logging.WARNING if fault else logging.INFO, cause=fault)
         states = health_pb2.HealthCheckResponse
-        for name in ("", SERVICE):
+        for name in ("", *SERVICES):
             checks.set(name, states.NOT_SERVING if fault else states.SERVING)
     return fault

@@ -38,13 +38,13 @@ def upload_parts(study: Study, priority: api.Priority, batch: str) -> Iterator[a
             )
             start.size = file.source.size
         else:
-            start.size = file.source.size if file in candidates else _header_size(file)
+            start.size = file.source.size if file in candidates else header_size(file)
         yield api.SubmitStudyRequest(file=start)
         if start.size:
             yield from _chunks(file, start.size, whole=file in candidates)
 
 
-def _header_size(file: StudyFile) -> int:
+def header_size(file: StudyFile) -> int:
     with file.source.open() as stream, warnings.catch_warnings(action="ignore"):
         read_header_dataset(stream)
         return min(stream.tell(), file.source.size)

@@ -1,7 +1,6 @@
 """The file store, for images, maps and reports: a folder or an S3 bucket."""
 
 import errno
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import fsspec
 
-from bilatera.atomic import write_atomically
+from bilatera.atomic import sync, write_atomically
 from bilatera.errors import BilateraError, Outage, SetupError
 
 _MARKER = "bilatera-store"
@@ -83,12 +82,7 @@ class FileStore:
             self._files.pipe_file(f"{self._root}/{name}", content)
             return
         write_atomically(self.folder / name, content)
-        for parent in Path(name).parents:
-            descriptor = os.open(self.folder / parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        sync(*(self.folder / parent for parent in Path(name).parents))
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -30,15 +30,16 @@ def succession(jobs: Iterable[api.Job]) -> list[str]:
     """
     line: list[api.Job] = []
     for job in jobs:
-        if job.HasField("result") and (not line or _assessed(job) >= _assessed(line[-1])):
+        if job.HasField("result") and (not line or assessed(job.result) >= assessed(line[-1].result)):
             line.append(job)
     return [job.id for job in line]
 
 
-def _assessed(job: api.Job) -> set[tuple[str, pb.Side, pb.View]]:
-    images = {image.id: image for image in job.result.images}
+def assessed(result: pb.StudyResult) -> set[str]:
+    """A word for each stage, side and view that the result covers."""
+    images = {image.id: image for image in result.images}
     return {
-        (stage.name, images[record.image_id].side, images[record.image_id].view)
-        for stage in job.result.stages
+        f"{stage.name}:{images[record.image_id].side}:{images[record.image_id].view}"
+        for stage in result.stages
         for record in (*stage.left.maps, *stage.right.maps)
     }

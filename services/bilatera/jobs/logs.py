@@ -20,8 +20,9 @@ def log_as_json() -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     _log.setLevel(logging.INFO)
-    # pydicom quotes the values that it finds fault with.
-    logging.getLogger("pydicom").disabled = True
+    # These quote the values that they find fault with, or the queries that they send.
+    for library in ("pydicom", "pynetdicom", "highdicom", "dicomweb_client", "urllib3"):
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     logging.getLogger("py.warnings").addFilter(lambda record: "pydicom" not in record.getMessage())
 
 

@@ -32,7 +32,9 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class Settings(BaseSettings):
+class PartSettings(BaseSettings):
+    """What every long-running part has."""
+
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
         env_ignore_empty=True,
@@ -44,6 +46,15 @@ class Settings(BaseSettings):
         cli_hide_none_type=True,
     )
 
+    metrics_host: str = "127.0.0.1"
+    """Where /metrics listens."""
+
+    def require_together(self, first: str, second: str) -> None:
+        if bool(getattr(self, first)) != bool(getattr(self, second)):
+            raise ValueError(f"give both {first} and {second}, or neither".replace("_", "-"))
+
+
+class Settings(PartSettings):
     store: str
     """The file store: a folder, or s3://bucket/prefix."""
     redis_url: str = "redis://127.0.0.1:6379/0"
@@ -61,8 +72,6 @@ class Settings(BaseSettings):
     """A local folder for the studies in hand; under the system's temporary folder by default."""
     lease_s: Annotated[float, Field(ge=2)] = 30
     """How long a silent worker keeps a job."""
-    metrics_host: str = "127.0.0.1"
-    """Where /metrics listens."""
 
     @field_validator("store")
     @classmethod
@@ -92,7 +101,7 @@ class Settings(BaseSettings):
     def _redis_tls_is_whole(self) -> Self:
         if (self.redis_ca or self.redis_cert) and not self.redis_url.startswith("rediss:"):
             raise ValueError("redis-ca and redis-cert need a rediss:// URL")
-        _together(self, "redis_cert", "redis_key")
+        self.require_together("redis_cert", "redis_key")
         return self
 
 
@@ -126,7 +135,7 @@ class GatewaySettings(Settings):
 
     @model_validator(mode="after")
     def _is_guarded(self) -> Self:
-        _together(self, "tls_cert", "tls_key")
+        self.require_together("tls_cert", "tls_key")
         if self.client_ca and not self.tls_cert:
             raise ValueError("client-ca needs tls-cert and tls-key")
         if not is_loopback(self.host) and not (self.tls_cert and (self.client_ca or self.tokens_file)):
@@ -160,14 +169,9 @@ class WorkerSettings(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        _together(self, "triton_cert", "triton_key")
+        self.require_together("triton_cert", "triton_key")
         if (self.triton_cert and not self.triton_ca) or (self.triton_ca and not self.triton):
             raise ValueError("triton-cert needs triton-ca, which needs triton")
         if self.device is Device.CUDA and (self.triton or (self.concurrency or 1) > 1):
             raise ValueError("with device cuda one process owns the GPU; leave out triton and concurrency")
         return self
-
-
-def _together(settings: Settings, first: str, second: str) -> None:
-    if bool(getattr(settings, first)) != bool(getattr(settings, second)):
-        raise ValueError(f"give both {first} and {second}, or neither".replace("_", "-"))

@@ -24,8 +24,9 @@ FORMAT_VERSION = 1
 PREFIX = "bilatera:"
 OPEN = (api.JOB_STATE_QUEUED, api.JOB_STATE_RUNNING)
 LEASES, ENDED, LITTER = (f"{PREFIX}{name}" for name in ("leases", "ended", "litter"))
+DELETIONS_KEPT_S = 90 * 86_400
 
-_SEQUENCE = f"{PREFIX}sequence"
+_SEQUENCE, _DELETIONS = f"{PREFIX}sequence", f"{PREFIX}deletions"
 _REDIS_TIMEOUT_S = 20
 
 
@@ -160,18 +161,27 @@ class JobStore:
 
         return self._transaction(attempt, _key(job_id))
 
-    def remove(self, job_id: str, *, only_if: Callable[[JobRecord], bool] = lambda _: True) -> JobRecord:
-        """Forget a job, and list its files as litter."""
+    def remove(self, job_id: str, *, only_if: Callable[[JobRecord], bool] | None = None) -> JobRecord:
+        """Forget a job, and list its files as litter. Without a condition, it is also listed as deleted."""
 
         def attempt(transaction: Pipeline) -> JobRecord:
             record = self.get(job_id)
             transaction.multi()
-            if only_if(record):
+            if not only_if:
+                forgotten_ms = round(1000 * (self.now() - DELETIONS_KEPT_S))
+                transaction.xadd(_DELETIONS, {"job": job_id}, minid=forgotten_ms)
+            if not only_if or only_if(record):
                 _write(transaction, record, None)
                 transaction.zadd(LITTER, {uploads_folder(job_id): 0, results_folder(job_id): 0})
             return record
 
         return self._transaction(attempt, _key(job_id))
+
+    def deletions(self, *, after: str, limit: int) -> dict[str, str]:
+        """The ids of deleted jobs by their cursors, oldest first."""
+        with self.connection() as client:
+            entries = client.xrange(_DELETIONS, f"({after}" if after else "-", count=limit)
+        return {cursor.decode(): entry[b"job"].decode() for cursor, entry in entries}
 
     def litter(self, folder: str, *, from_time: float) -> None:
         """Have the sweep remove a folder of the file store, so that a crash leaves no images behind."""

@@ -20,6 +20,12 @@ from bilatera.report.tables import skipped_csv, summary_csv
 from bilatera.v1 import result_pb2 as pb
 
 INDEX_FILE, SUMMARY_FILE, SKIPPED_FILE = "index.html", "summary.csv", "skipped.csv"
+DICOM_FOLDER = "dicom"
+
+_REPLACED_FILES = (
+    *(f"maps/{stage}-[LR]-*.png" for stage in Stage),
+    *(f"{DICOM_FOLDER}/{name}*.dcm" for name in ("cad-sr", "tid1500", "summary", "overlay-[LR]-")),
+)
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,8 @@ class OutputFolder:
     def write_study(self, result: pb.StudyResult, files: Iterable[tuple[str, bytes]]) -> None:
         folder = self.path / result.study_instance_uid
         (folder / RESULT_FILE).unlink(missing_ok=True)
-        for stage in Stage:
-            for stale in folder.glob(f"maps/{stage}-[LR]-*.png"):
+        for pattern in _REPLACED_FILES:
+            for stale in folder.glob(pattern):
                 stale.unlink()
         for name, content in files:
             write_atomically(folder / name, content)
@@ -49,6 +55,9 @@ class OutputFolder:
         except (OSError, ValueError, json_format.ParseError):
             return None
         return result if all((self.path / uid / name).is_file() for name in pictorial_names(result)) else None
+
+    def has_dicom(self, uid: str) -> bool:
+        return (self.path / uid / DICOM_FOLDER / "summary.dcm").is_file()
 
     def finish(
         self, results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile], *, identifiers: bool

@@ -7,10 +7,10 @@ from bilatera import RESEARCH_NOTICE, __version__
 from bilatera.dicom.header import Exclusion
 from bilatera.imaging.types import Side
 from bilatera.inference.bundle import StageEntry
-from bilatera.inference.signatures import Stage
+from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
 from bilatera.intake.load import LoadedStudy, unused_record
 from bilatera.intake.study import Study
-from bilatera.stages.reading import NotAssessable, Reading
+from bilatera.stages.reading import NotAssessable, Reading, peak_marks
 from bilatera.v1 import result_pb2 as pb
 
 FORMAT_VERSION = 1
@@ -95,10 +95,13 @@ def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.Br
         logit = math.log((score + 1e-9) / (1 - score + 1e-9))
         score = (1 + math.tanh((calibration.slope * logit + calibration.intercept) / 2)) / 2
     score = round(score, 6)
+    flagged = score >= entry.earned.threshold if entry.earned else None
+    # A flag always points somewhere.
+    unplaced = flagged and all(mark.label == NODE_CLASSES[BENIGN_NODE] for mark in reading.marks)
     return pb.BreastResult(
         standing=pb.STANDING_VALIDATED if entry.earned else pb.STANDING_UNVALIDATED,
         score=score,
-        flagged=score >= entry.earned.threshold if entry.earned else None,
+        flagged=flagged,
         maps=[pb.MapRecord(image_id=layer.image_id, file=layer.file) for layer in reading.layers],
-        marks=reading.marks,
+        marks=[*(peak_marks(reading.layers) if unplaced else ()), *reading.marks],
     )

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from bilatera.dicom.views import Mammogram, ViewChoice
-from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.frame import Canvas, Frame, scaling
 from bilatera.imaging.types import Image
 from bilatera.stages.screening import Layer
 from bilatera.v1 import result_pb2 as pb
@@ -42,3 +42,21 @@ def on_breast(cells: Image, frame: Frame) -> Image:
     """A coarse map at the size of the canvas, and zero off the breast."""
     enlarged = cv2.resize(cells, frame.canvas.shape[::-1], interpolation=cv2.INTER_CUBIC)
     return np.asarray(np.clip(enlarged, 0, 1) * frame.mask, dtype=np.float32)
+
+
+def peak_marks(layers: Iterable[Layer]) -> list[pb.Mark]:
+    """The highest place of each map that reaches half the height of the highest, strongest first."""
+    marks = sorted(map(_peak, layers), key=lambda mark: -mark.score)
+    return [mark for mark in marks if mark.score >= marks[0].score / 2]
+
+
+def _peak(layer: Layer) -> pb.Mark:
+    height = float(layer.values.max())
+    # The middle of the top, which is flat where the map is clipped.
+    depth = cv2.distanceTransform((layer.values >= height).astype(np.uint8), cv2.DIST_L2, 3)
+    row, column = divmod(int(np.argmax(depth)), depth.shape[1])
+    x, y, _ = scaling(depth.shape, layer.frame.canvas.shape) @ (column, row, 1)
+    y, x = layer.frame.point_to_stored(y, x)
+    return pb.Mark(
+        image_id=layer.image_id, row=round(y, 1), column=round(x, 1), label="peak", score=round(height, 6)
+    )

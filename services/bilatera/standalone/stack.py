@@ -1,4 +1,4 @@
-"""`bilatera up`: Redis, perhaps Triton, the gateway and a worker, with all their state in one folder."""
+"""`bilatera up`: Redis, the gateway, a worker, and perhaps Triton and the bridge, with one state folder."""
 
 import fcntl
 import json
@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
@@ -30,6 +30,7 @@ _READY_LINES = {
     "triton": b"Started GRPCInferenceService",
     "gateway": b'"event": "gateway listening"',
     "worker": b'"event": "worker ready"',
+    "pacs": b'"event": "bridge listening"',
 }
 
 
@@ -40,9 +41,13 @@ def run_stack(
     bundle: Bundle,
     triton: bool,
     device: Device,
+    bridge: Mapping[str, object],
     on_ready: Callable[[dict[str, int]], None],
 ) -> None:
-    """Run until SIGTERM or SIGINT, restarting any child that dies. The children stop in reverse order."""
+    """Run until SIGTERM or SIGINT, restarting any child that dies. The children stop in reverse order.
+
+    The bridge runs if `bridge` holds any of its settings.
+    """
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -58,12 +63,16 @@ def run_stack(
             "gateway_metrics",
             "worker_metrics",
             *(["triton", "triton_metrics"] if triton else []),
+            *(["dicom", "pacs_metrics"] if bridge else []),
         ]
-        spare = [free for free in free_ports(len(names) + 1) if free != port]
-        ports = {"gateway": port, **dict(zip(names, spare, strict=False))}
+        fixed = {"gateway": port} | (
+            {"dicom": int(str(bridge["dicom_port"]))} if "dicom_port" in bridge else {}
+        )
+        spare = [free for free in free_ports(len(names) + len(fixed)) if free not in fixed.values()]
+        ports = dict(zip(names, spare, strict=False)) | fixed
 
         children = []
-        for program in _programs(state, ports, bundle, device):
+        for program in _programs(state, ports, bundle, device, bridge):
             log_file = state / f"logs/{program.name}.log"
             offset = log_file.stat().st_size if log_file.exists() else 0
             # Redis holds the lock too, so that no second one ever opens its files.
@@ -98,7 +107,9 @@ def _take(lock: IO[str], state: Path) -> None:
     raise SetupError(f"another `bilatera up` is using {state}; stop it, or give another --state")
 
 
-def _programs(state: Path, ports: dict[str, int], bundle: Bundle, device: Device) -> list[Program]:
+def _programs(
+    state: Path, ports: dict[str, int], bundle: Bundle, device: Device, bridge: Mapping[str, object]
+) -> list[Program]:
     password = secrets.token_hex(32)
     programs = [redis_program(state / "redis", ports["redis"], password)]
     shared = {
@@ -118,8 +129,19 @@ def _programs(state: Path, ports: dict[str, int], bundle: Bundle, device: Device
         )
         worker |= {"device": Device.CPU, "triton": f"{HOST}:{ports['triton']}"}
     gateway = {"host": HOST, "port": ports["gateway"], "metrics_port": ports["gateway_metrics"]}
-    for name, own in (("gateway", gateway), ("worker", worker)):
-        variables = {f"{ENV_PREFIX}{key.upper()}": str(value) for key, value in {**shared, **own}.items()}
+    parts = {"gateway": shared | gateway, "worker": shared | worker}
+    if bridge:
+        parts["pacs"] = {
+            **bridge,
+            "spool": state / "spool",
+            "server": f"{HOST}:{ports['gateway']}",
+            "dicom_host": HOST,
+            "dicom_port": ports["dicom"],
+            "metrics_host": HOST,
+            "metrics_port": ports["pacs_metrics"],
+        }
+    for name, settings in parts.items():
+        variables = {f"{ENV_PREFIX}{key.upper()}": str(value) for key, value in settings.items()}
         programs.append(Program(name, [sys.executable, "-m", "bilatera", name], variables))
     return programs
 

@@ -1,3 +1,4 @@
+from bilatera.v1 import pacs_pb2 as _pacs_pb2
 from bilatera.v1 import result_pb2 as _result_pb2
 from bilatera.v1 import service_pb2 as _service_pb2
 from google.protobuf.internal import containers as _containers
@@ -43,3 +44,15 @@ class StoredFile(_message.Message):
     start: _service_pb2.FileStart
     sha256: str
     def __init__(self, start: _Optional[_Union[_service_pb2.FileStart, _Mapping]] = ..., sha256: _Optional[str] = ...) -> None: ...
+
+class PullRecord(_message.Message):
+    __slots__ = ("format_version", "pull", "bridge_id", "lease_ends_at")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PULL_FIELD_NUMBER: _ClassVar[int]
+    BRIDGE_ID_FIELD_NUMBER: _ClassVar[int]
+    LEASE_ENDS_AT_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    pull: _pacs_pb2.Pull
+    bridge_id: str
+    lease_ends_at: float
+    def __init__(self, format_version: _Optional[int] = ..., pull: _Optional[_Union[_pacs_pb2.Pull, _Mapping]] = ..., bridge_id: _Optional[str] = ..., lease_ends_at: _Optional[float] = ...) -> None: ...

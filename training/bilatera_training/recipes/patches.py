@@ -58,7 +58,8 @@ def patch_loss(detect: Callable[[Tensor], Tensor], patches: Tensor, labels: Tens
     Another spacing or border moves a breast by a fraction of a pixel, and must not move its score.
     """
     twins = _nudged(patches[::_TWIN_EVERY])
-    logits, twin_logits = detect(torch.cat([patches, twins])).float().split([len(patches), len(twins)])
+    both = detect(torch.cat([patches, twins])).float()
+    logits, twin_logits = both[: len(patches)], both[len(patches) :]
     originals = logits[::_TWIN_EVERY]
     weights = torch.maximum(originals, twin_logits).detach().sigmoid()
     unsteadiness = (weights * (originals - twin_logits).square()).sum() / weights.sum()

@@ -1,0 +1,1 @@
+"""The DICOM bridge: a client of the gateway, which never calls it."""

@@ -1,0 +1,107 @@
+"""Runs the bridge: the DICOM port, and a thread for each chore, so that one outage stops no other."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from prometheus_client import start_http_server
+
+from bilatera.errors import BilateraError
+from bilatera.gateway.client import Client, Credentials
+from bilatera.jobs.logs import log
+from bilatera.pacs.addresses import Address, WebAddress, parse_address, parse_sources
+from bilatera.pacs.arrivals import Arrivals
+from bilatera.pacs.dimse import DimsePeer
+from bilatera.pacs.metrics import BridgeMetrics
+from bilatera.pacs.outbox import Outbox
+from bilatera.pacs.peer import Peer
+from bilatera.pacs.pulling import Pulling
+from bilatera.pacs.receiver import Receiver
+from bilatera.pacs.reporting import Reporting
+from bilatera.pacs.settings import BridgeSettings
+from bilatera.pacs.spool import Spool
+from bilatera.pacs.studies import Studies
+from bilatera.pacs.submitting import Submitting
+from bilatera.pacs.tls import calling_context
+from bilatera.pacs.web import WebPeer
+
+_IDLE_S, _LONGEST_PAUSE_S = 0.5, 8
+_DRAIN_S = 20
+
+
+def run_bridge(settings: BridgeSettings) -> None:
+    """Run until SIGTERM or SIGINT. Whatever is cut off then is taken up at the next start."""
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    token = settings.token.get_secret_value() if settings.token else None
+    credentials = Credentials(ca=settings.ca, cert=settings.cert, key=settings.key, token=token)
+    client, spool = Client(settings.server, credentials, patience_s=0), Spool(settings.spool)
+    metrics, studies = BridgeMetrics(spool, settings.destination), Studies(spool, settings)
+    arrivals = Arrivals(spool, studies, metrics, min_free_mb=settings.min_free_mb)
+    receiver, outbox = Receiver(settings, arrivals, metrics), Outbox(spool, settings, metrics)
+    tls = calling_context(settings)
+
+    def peer(address: Address) -> Peer:
+        if isinstance(address, WebAddress):
+            return WebPeer(address, settings, arrivals)
+        return DimsePeer(address, settings.ae_title, tls)
+
+    def tidy() -> bool:
+        spool.clear_incoming()
+        return studies.expire_one(but=set(arrivals.expected))
+
+    pulling = Pulling(
+        client,
+        {name: peer(address) for name, address in parse_sources(settings.source).items()},
+        bridge_id=spool.id,
+        studies=studies,
+        arrivals=arrivals,
+        metrics=metrics,
+        settings=settings,
+        stopping=stopping,
+    )
+    chores: dict[str, Callable[[], bool]] = {
+        "submit": Submitting(client, spool, studies, metrics, receiver.flowing).step,
+        "report": Reporting(client, spool, studies, outbox).step,
+        "pull": pulling.step,
+        "tidy": tidy,
+    }
+    if settings.send_to:
+        chores["deliver"] = partial(outbox.deliver, peer(parse_address(settings.send_to)))
+
+    start_http_server(settings.metrics_port, settings.metrics_host, metrics.registry)
+    receiver.start(spool.incoming)
+    threads = [
+        threading.Thread(target=_repeat, args=(name, chore, metrics, stopping), daemon=True)
+        for name, chore in chores.items()
+    ]
+    for thread in threads:
+        thread.start()
+    log("bridge listening", host=settings.dicom_host, port=settings.dicom_port, send_to=settings.destination)
+    while not stopping.wait(1):
+        pass
+    deadline = time.monotonic() + _DRAIN_S
+    receiver.stop(grace_s=_DRAIN_S)
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    log("bridge stopped")
+
+
+def _repeat(name: str, chore: Callable[[], bool], metrics: BridgeMetrics, stopping: threading.Event) -> None:
+    """A chore says whether it found work. Each new fault is logged once."""
+    pause_s, last_fault = 0.0, ""
+    while not stopping.wait(pause_s):
+        try:
+            pause_s, fault = 0 if chore() else _IDLE_S, ""
+        except Exception as error:
+            known = isinstance(error, BilateraError)
+            pause_s = min(2 * pause_s + _IDLE_S, _LONGEST_PAUSE_S)
+            fault = str(error) if known else getattr(error, "strerror", None) or type(error).__name__
+            if fault != last_fault and not stopping.is_set():
+                log("waiting", logging.WARNING, error=None if known else error, chore=name, cause=fault)
+        metrics.working.labels(name).set(not fault)
+        last_fault = fault

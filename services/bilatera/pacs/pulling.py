@@ -1,0 +1,171 @@
+"""Works through pulls, a study at a time. The gateway holds their progress, so any restart resumes them."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+import grpc
+
+from bilatera.errors import InputError, Outage, SetupError
+from bilatera.gateway.client import Client, ServiceError
+from bilatera.gateway.orders import UID, term_count
+from bilatera.pacs.arrivals import Arrivals
+from bilatera.pacs.metrics import BridgeMetrics
+from bilatera.pacs.peer import Peer
+from bilatera.pacs.search import Search
+from bilatera.pacs.settings import BridgeSettings
+from bilatera.pacs.studies import Studies
+from bilatera.v1 import pacs_pb2 as pacs
+
+_TURN_S = 60
+_TRIES = 3
+_MAX_PROBLEMS = 100
+# Enough to keep workers busy, without filling the file store with a whole archive.
+_MAX_QUEUED = 200
+_QUERIES_FOR_A_STUDY = 20
+
+
+class Pulling:
+    def __init__(
+        self,
+        client: Client,
+        sources: Mapping[str, Peer],
+        *,
+        bridge_id: str,
+        studies: Studies,
+        arrivals: Arrivals,
+        metrics: BridgeMetrics,
+        settings: BridgeSettings,
+        stopping: threading.Event,
+    ) -> None:
+        self._client, self._sources, self._bridge_id = client, sources, bridge_id
+        self._studies, self._arrivals, self._metrics = studies, arrivals, metrics
+        self._settings, self._stopping = settings, stopping
+        self._study_s, self._next_study_at = 60 / settings.pull_studies_per_minute, 0.0
+
+    def step(self) -> bool:
+        """Give one pull a turn, so that a long one holds up no other."""
+        if not (pull := self._client.claim_pull(self._bridge_id)):
+            return False
+        try:
+            try:
+                self._turn(pull)
+            except SetupError as error:
+                pull.state, pull.progress.hindrance = pacs.PULL_STATE_FAILED, str(error)
+                self._report(pull)
+            except (Outage, OSError) as error:
+                pull.progress.hindrance = str(error)
+                self._report(pull)
+                raise
+        except ServiceError as error:
+            if error.code not in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.NOT_FOUND):
+                raise
+        return True
+
+    def _turn(self, pull: pacs.Pull) -> None:
+        order, progress, ends_at = pull.order, pull.progress, time.monotonic() + _TURN_S
+        peer = self._peer(order)
+        search = Search(peer, order, lambda: self._pause(self._study_s / _QUERIES_FOR_A_STUDY))
+        while progress.terms_done < term_count(order):
+            found = search.at(progress.terms_done)
+            for uid in found.uids:
+                if uid > progress.last_study_instance_uid:
+                    if not self._has_room(pull):
+                        return
+                    self._fetch(pull, peer, uid)
+                    progress.last_study_instance_uid, progress.hindrance = uid, ""
+                    self._report(pull)
+                    if time.monotonic() > ends_at:
+                        return
+            if found.problem:
+                self._count(pull, "failed", found.problem)
+            progress.terms_done += found.terms
+            progress.last_study_instance_uid = progress.hindrance = ""
+            self._report(pull)
+            if time.monotonic() > ends_at:
+                return
+        pull.state = pacs.PULL_STATE_DONE
+        self._report(pull)
+
+    def _peer(self, order: pacs.PullOrder) -> Peer:
+        if order.deliver and not self._settings.destination:
+            raise SetupError("the pull asks for delivery, but the bridge has no `send-to`")
+        if not order.source and len(self._sources) == 1:
+            return next(iter(self._sources.values()))
+        if order.source not in self._sources:
+            raise SetupError(
+                f"name a source that the bridge has: {', '.join(self._sources) or 'it has none'}"
+            )
+        return self._sources[order.source]
+
+    def _has_room(self, pull: pacs.Pull) -> bool:
+        ends_at = time.monotonic() + _TURN_S / 10
+        while self._queued(pull.order.batch) >= _MAX_QUEUED:
+            if time.monotonic() > ends_at:
+                return False
+            self._pause(1)
+        return True
+
+    def _queued(self, batch: str) -> int:
+        try:
+            return self._client.progress(batch).queued
+        except ServiceError as error:
+            if error.code is not grpc.StatusCode.NOT_FOUND:
+                raise
+            return 0
+
+    def _fetch(self, pull: pacs.Pull, peer: Peer, uid: str) -> None:
+        """A study that did not come whole is not screened."""
+        try:
+            if not UID.fullmatch(uid):
+                raise InputError("the PACS gave no valid StudyInstanceUID")
+            for _ in range(_TRIES - 1):
+                with suppress(InputError):
+                    row = self._retrieve(pull.order, peer, uid)
+                    break
+            else:
+                row = self._retrieve(pull.order, peer, uid)
+            if row and row["refusal"]:
+                raise InputError(row["refusal"])
+        except InputError as error:
+            self._pause(0)
+            self._count(pull, "failed", f"{uid[:64]}: {error}")
+        else:
+            self._count(pull, "submitted" if row else "skipped")
+
+    def _retrieve(self, order: pacs.PullOrder, peer: Peer, uid: str) -> sqlite3.Row | None:
+        """The study's row once it has been put to the gateway, or None if it holds no mammogram."""
+        self._pause(self._next_study_at - time.monotonic())
+        if self._studies.is_tight():
+            raise Outage("the spool's disk is nearly full")
+        self._next_study_at = time.monotonic() + self._study_s
+        with self._arrivals.expecting(uid) as tally:
+            sent = peer.retrieve(uid)
+            if tally.objects < max(sent, 1):
+                raise InputError(
+                    f"{tally.objects} of {sent} objects came; does the PACS send to this bridge?"
+                )
+            if not tally.mammograms:
+                return None
+            self._studies.release(uid, batch=order.batch, deliver=order.deliver)
+            gives_up_at = time.monotonic() + _TURN_S
+            while (row := self._studies.get(uid)) and row["batch"]:
+                if time.monotonic() > gives_up_at:
+                    raise Outage("the gateway takes no study now")
+                self._pause(0.1)
+            return row
+
+    def _count(self, pull: pacs.Pull, outcome: str, problem: str = "") -> None:
+        setattr(pull.progress, outcome, getattr(pull.progress, outcome) + 1)
+        self._metrics.pulled.labels(outcome).inc()
+        if problem and len(pull.progress.problems) < _MAX_PROBLEMS:
+            pull.progress.problems.append(problem)
+
+    def _report(self, pull: pacs.Pull) -> None:
+        self._client.update_pull(self._bridge_id, pull)
+
+    def _pause(self, seconds: float) -> None:
+        if self._stopping.wait(max(seconds, 0)):
+            raise Outage("the bridge has stopped")

@@ -1,0 +1,154 @@
+"""The DICOM port: C-ECHO, and C-STORE of anything."""
+
+import logging
+import tempfile
+import time
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.pixels.decoders.base import get_decoder
+from pynetdicom import _config, evt
+from pynetdicom.ae import ApplicationEntity
+from pynetdicom.association import Association
+from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import A_ASSOCIATE
+
+from bilatera.errors import InputError, SetupError
+from bilatera.jobs.logs import log
+from bilatera.pacs.addresses import parse_callers
+from bilatera.pacs.arrivals import Arrivals
+from bilatera.pacs.metrics import BridgeMetrics
+from bilatera.pacs.settings import BridgeSettings
+from bilatera.pacs.tls import listening_context
+
+_VERIFICATION = "1.2.840.10008.1.1"
+_OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0xA700, 0xC000
+# A-ASSOCIATE-RJ: permanently, by the service user, for the calling AE title (PS3.8 9.3.4).
+_UNKNOWN_CALLER = (1, 1, 3)
+_MAX_ASSOCIATIONS = 64
+_SILENCE_S, _FLOWING_S = 300, 2
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+
+
+class Receiver:
+    def __init__(self, settings: BridgeSettings, arrivals: Arrivals, metrics: BridgeMetrics) -> None:
+        self._settings, self._arrivals, self._metrics = settings, arrivals, metrics
+        self._callers = parse_callers(settings.allowed_callers)
+        self._last_study = WeakKeyDictionary[Association, str]()
+        self._last_data: dict[str, float] = {}
+        self._entity = ApplicationEntity(settings.ae_title)
+        self._entity.add_supported_context(_VERIFICATION)
+        self._entity.require_called_aet = True
+        self._entity.maximum_associations, self._entity.maximum_pdu_size = _MAX_ASSOCIATIONS, 1 << 17
+        self._entity.network_timeout = _SILENCE_S
+
+    def start(self, incoming: Path) -> None:
+        # Objects go straight to a temporary file, which is on the spool's disk so that it can be moved in.
+        _config.UNRESTRICTED_STORAGE_SERVICE = _config.STORE_RECV_CHUNKED_DATASET = True
+        _config.LOG_HANDLER_LEVEL = "none"
+        tempfile.tempdir = str(incoming)
+        address, tls = (
+            (self._settings.dicom_host.strip("[]"), self._settings.dicom_port),
+            listening_context(self._settings),
+        )
+        try:
+            server = self._entity.start_server(
+                address,
+                block=False,
+                ssl_context=tls,
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, bound_silence, [_SILENCE_S]),
+                    (evt.EVT_REQUESTED, self._on_request),
+                    (evt.EVT_ACCEPTED, lambda _: self._metrics.associations.labels("accepted").inc()),
+                    (evt.EVT_REJECTED, self._on_rejected),
+                    (evt.EVT_DATA_RECV, self._on_data),
+                    (evt.EVT_C_STORE, self._on_store),
+                ],
+            )
+        except OSError as error:
+            raise SetupError(f"cannot listen on {address[0]}:{address[1]}; is the port free?") from error
+        assert server is not None
+        self._server = server
+
+    def stop(self, *, grace_s: float) -> None:
+        """Let the associations in progress finish. A sender that is cut off sends the rest again."""
+        self._server.shutdown()
+        deadline = time.monotonic() + grace_s
+        while self.flowing() and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    def flowing(self) -> set[str]:
+        """The studies whose senders are in the middle of a next object, which may be theirs too."""
+        for study, last in list(self._last_data.items()):
+            if time.monotonic() - last > _FLOWING_S:
+                self._last_data.pop(study, None)
+        return set(self._last_data)
+
+    def _on_request(self, event: Event) -> None:
+        request = event.assoc.requestor.primitive
+        assert isinstance(request, A_ASSOCIATE)
+        allowed = False
+        try:
+            host = event.assoc.requestor.address
+            allowed = not self._callers or any(
+                c.matches(request.calling_ae_title, host) for c in self._callers
+            )
+        finally:
+            # pynetdicom admits the caller after an error in here.
+            if not allowed:
+                event.assoc.acse.send_reject(*_UNKNOWN_CALLER)
+                self._on_rejected(event)
+                event.assoc.kill()
+        # pynetdicom takes the first transfer syntax of each context.
+        for context in request.presentation_context_definition_list:
+            context.transfer_syntax.sort(key=lambda syntax: (not _is_decoded(syntax), syntax in _LOSSY))
+
+    def _on_rejected(self, event: Event) -> None:
+        request = event.assoc.requestor.primitive
+        assert isinstance(request, A_ASSOCIATE)
+        self._metrics.associations.labels("rejected").inc()
+        calling, called = request.calling_ae_title, request.called_ae_title
+        log(
+            "association rejected",
+            logging.WARNING,
+            peer=event.assoc.requestor.address,
+            calling=calling,
+            called=called,
+        )
+
+    def _on_data(self, event: Event) -> None:
+        if event.data[:1] == b"\x04" and (study := self._last_study.get(event.assoc)):  # P-DATA-TF
+            self._last_data[study] = time.monotonic()
+
+    def _on_store(self, event: Event) -> int | Dataset:
+        moved_by = getattr(event.request, "MoveOriginatorApplicationEntityTitle", None)
+        try:
+            self._last_study[event.assoc] = self._arrivals.take(
+                event.dataset_path,
+                event.context.abstract_syntax,
+                pulled=(moved_by or "").strip() == self._settings.ae_title,
+            )
+        except Exception as error:
+            status = Dataset()
+            status.Status = _CANNOT_UNDERSTAND if isinstance(error, InputError) else _OUT_OF_RESOURCES
+            cause = str(error) if isinstance(error, InputError) else getattr(error, "strerror", None)
+            status.ErrorComment = (cause or "the spool cannot be written")[:64]
+            caller = event.assoc.requestor.ae_title
+            log("object refused", logging.ERROR, error=error, calling=caller, cause=status.ErrorComment)
+            return status
+        return 0
+
+
+def bound_silence(event: Event, timeout_s: float) -> None:
+    """pynetdicom's own time limits do not end a read or a write that has begun."""
+    if event.assoc.dul.socket and event.assoc.dul.socket.socket:
+        event.assoc.dul.socket.socket.settimeout(timeout_s)
+
+
+def _is_decoded(syntax: uid.UID) -> bool:
+    try:
+        return get_decoder(syntax).is_available
+    except NotImplementedError:
+        return False

@@ -1,0 +1,182 @@
+"""The Mammography CAD SR (PS3.16 TID 4000), which breast workstations read."""
+
+from collections.abc import Iterable, Iterator
+
+from pydicom.dataset import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+from pydicom.uid import MammographyCADSRStorage
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.inference.signatures import Stage
+from bilatera.report.dicom import concepts, statements
+from bilatera.report.dicom.edition import Kind
+from bilatera.report.dicom.instance import Subject, item, new_document, reference
+from bilatera.report.dicom.statements import Verdict
+from bilatera.v1 import result_pb2 as pb
+
+_DCM = codes.DCM
+_CONTAINS, _PROPERTIES, _MODIFIER = "CONTAINS", "HAS PROPERTIES", "HAS CONCEPT MOD"
+_INFERRED, _ACQUISITION = "INFERRED FROM", "HAS ACQ CONTEXT"
+# The image library is the root's second item, and all else points into it.
+_LIBRARY = (1, 2)
+
+
+def cad_sr(subject: Subject) -> Dataset:
+    """The subject must have an image."""
+    root = _container(
+        "",
+        _DCM.MammographyCADReport,
+        [
+            _code(_MODIFIER, _DCM.LanguageOfContentItemAndDescendants, Code("en", "RFC5646", "English")),
+            _container(_CONTAINS, _DCM.ImageLibrary, _library(subject)),
+            _summary(subject),
+            _detections(subject),
+            _code(_CONTAINS, _DCM.SummaryOfAnalyses, _DCM.NotAttempted),
+        ],
+    )
+    del root.RelationshipType
+    root.ContentTemplateSequence = [item(MappingResource="DCMR", TemplateIdentifier="4000")]
+    return new_document(subject, Kind.CAD_SR, MammographyCADSRStorage, root)
+
+
+def _library(subject: Subject) -> Iterator[Dataset]:
+    """TID 4020."""
+    records = {record.sop_instance_uid: record for record in reversed(subject.result.images)}
+    for uid, image in subject.images.items():
+        entry = item(RelationshipType=_CONTAINS, ValueType="IMAGE", ReferencedSOPSequence=[reference(image)])
+        record = records.get(uid, pb.ImageRecord())
+        context = (
+            (_DCM.ImageLaterality, concepts.BREASTS.get(record.side)),
+            (_DCM.ImageView, concepts.VIEWS.get(record.view)),
+        )
+        if known := [_code(_ACQUISITION, name, value) for name, value in context if value is not None]:
+            entry.ContentSequence = known
+        yield entry
+
+
+def _summary(subject: Subject) -> Dataset:
+    """TID 4001."""
+    result, verdicts = subject.result, statements.verdicts(subject.result)
+    flagged = [verdict for verdict in verdicts if verdict.breast.flagged]
+    if statements.is_complete(result):
+        outcomes = _DCM.AllAlgorithmsSucceededWithoutFindings, _DCM.AllAlgorithmsSucceededWithFindings
+    elif any(verdict.succeeded for verdict in verdicts):
+        outcomes = _DCM.NotAllAlgorithmsSucceededWithoutFindings, _DCM.NotAllAlgorithmsSucceededWithFindings
+    else:
+        outcomes = (_DCM.NoAlgorithmsSucceededWithoutFindings,) * 2
+    impression = "\r\n".join(statements.paragraphs(result, subject.edition))
+    details = [
+        _text(_PROPERTIES, _DCM.ImpressionDescription, impression),
+        *_algorithm(_PROPERTIES, result, "Bilatera"),
+        *(_impression(subject, verdict) for verdict in flagged),
+    ]
+    return _code(_CONTAINS, _DCM.CADProcessingAndFindingsSummary, outcomes[bool(flagged)], details)
+
+
+def _impression(subject: Subject, verdict: Verdict) -> Dataset:
+    """TID 4003, with a TID 4006 for each mark."""
+    name, intent = f"Bilatera {verdict.stage}", _DCM.PresentationRequiredRenderingDeviceIsExpectedToPresent
+    findings = [
+        _code(
+            _CONTAINS,
+            _DCM.SingleImageFinding,
+            concepts.FINDINGS[verdict.stage],
+            [
+                _code(_MODIFIER, _DCM.RenderingIntent, intent),
+                *_algorithm(_PROPERTIES, subject.result, name),
+                _node(
+                    _PROPERTIES,
+                    "SCOORD",
+                    _DCM.Center,
+                    [_pointer("SELECTED FROM", subject, image)],
+                    GraphicType="POINT",
+                    GraphicData=concepts.point(mark),
+                ),
+            ],
+        )
+        for mark in verdict.marks
+        if (image := subject.image(mark.image_id))
+    ]
+    return _container(
+        _INFERRED,
+        _DCM.IndividualImpressionRecommendation,
+        [
+            _code(_MODIFIER, _DCM.RenderingIntent, intent),
+            _text(_CONTAINS, _DCM.ImpressionDescription, f"{verdict.title}: {verdict.finding}."),
+            *_algorithm(_CONTAINS, subject.result, name),
+            *findings,
+        ],
+    )
+
+
+def _detections(subject: Subject) -> Dataset:
+    """TID 4015. The template knows only success and failure, so a stage that makes no call has failed."""
+    result = subject.result
+    succeeded: list[Dataset] = []
+    failed: list[Dataset] = []
+    for verdict in statements.verdicts(result):
+        remark = f"{verdict.title}: {verdict.finding}"
+        (succeeded if verdict.succeeded else failed).append(
+            _detection(subject, verdict.stage, remark, subject.images_of(verdict))
+        )
+    if not failed and not statements.is_complete(result):
+        failed.append(_detection(subject, Stage.OCCULT, statements.plain(f"Partial: {result.reason}"), []))
+    outcome = _DCM.Failed if not succeeded else _DCM.PartiallySucceeded if failed else _DCM.Succeeded
+    lists = ((_DCM.SuccessfulDetections, succeeded), (_DCM.FailedDetections, failed))
+    return _code(
+        _CONTAINS,
+        _DCM.SummaryOfDetections,
+        outcome,
+        [_container(_INFERRED, name, entries) for name, entries in lists if entries],
+    )
+
+
+def _detection(subject: Subject, stage: Stage, remark: str, images: list[Dataset]) -> Dataset:
+    """TID 4017, which must name images even where the stage could read none."""
+    details = [
+        *_algorithm(_PROPERTIES, subject.result, f"Bilatera {stage}"),
+        _text(_PROPERTIES, _DCM.AlgorithmParameters, remark),
+        *(_pointer(_PROPERTIES, subject, image) for image in images or subject.images.values()),
+    ]
+    return _code(_CONTAINS, _DCM.DetectionPerformed, concepts.FINDINGS[stage], details)
+
+
+def _algorithm(relationship: str, result: pb.StudyResult, name: str) -> list[Dataset]:
+    """TID 4019."""
+    parameters = f"Bundle {statements.bundle_name(result)}. {RESEARCH_NOTICE}"
+    return [
+        _text(relationship, _DCM.AlgorithmName, name),
+        _text(relationship, _DCM.AlgorithmVersion, result.software_version),
+        _text(relationship, _DCM.AlgorithmParameters, parameters),
+    ]
+
+
+def _pointer(relationship: str, subject: Subject, image: Dataset) -> Dataset:
+    place = 1 + list(subject.images).index(image.SOPInstanceUID)
+    return item(RelationshipType=relationship, ReferencedContentItemIdentifier=[*_LIBRARY, place])
+
+
+def _container(relationship: str, name: Code, children: Iterable[Dataset]) -> Dataset:
+    return _node(relationship, "CONTAINER", name, children, ContinuityOfContent="SEPARATE")
+
+
+def _code(relationship: str, name: Code, value: Code, children: Iterable[Dataset] = ()) -> Dataset:
+    return _node(relationship, "CODE", name, children, ConceptCodeSequence=[_coded(value)])
+
+
+def _text(relationship: str, name: Code, value: str) -> Dataset:
+    return _node(relationship, "TEXT", name, (), TextValue=value)
+
+
+def _node(relationship: str, kind: str, name: Code, children: Iterable[Dataset], **value: object) -> Dataset:
+    node = item(
+        RelationshipType=relationship, ValueType=kind, ConceptNameCodeSequence=[_coded(name)], **value
+    )
+    if content := list(children):
+        node.ContentSequence = content
+    return node
+
+
+def _coded(code: Code) -> Dataset:
+    return item(CodeValue=code.value, CodingSchemeDesignator=code.scheme_designator, CodeMeaning=code.meaning)

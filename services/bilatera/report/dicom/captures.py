@@ -1,0 +1,124 @@
+"""Colour secondary captures, which nearly every PACS shows: a summary page, and the overlays."""
+
+import textwrap
+from collections.abc import Callable, Iterator
+
+import cv2
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+from PIL import ImageDraw, ImageFont
+from pydicom.dataset import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.dicom.dataset import text
+from bilatera.imaging.types import Image
+from bilatera.report.dicom import statements
+from bilatera.report.dicom.edition import Kind
+from bilatera.report.dicom.instance import Subject, item, new_instance, reference
+from bilatera.report.dicom.statements import Verdict
+from bilatera.report.panels import OVERLAY_COLOURS
+from bilatera.v1 import result_pb2 as pb
+
+Picture = NDArray[np.uint8]
+
+_WHITE, _YELLOW = (235, 235, 235), (255, 214, 0)
+_PAGE_SIZE, _PAGE_MARGIN, _PAGE_TYPE, _PAGE_LINE = 1280, 56, 27, 76
+_OPACITY = 0.5
+_RING_MM = 12
+
+
+def captures(
+    subject: Subject, read_map: Callable[[str], bytes], read_image: Callable[[pb.ImageRecord], Image]
+) -> Iterator[tuple[str, Dataset]]:
+    """By name: the summary, then each image that a validated stage has mapped, at its stored size."""
+    summary = _capture(subject, 1, _summary_page(subject))
+    summary.update(item(ImageLaterality="B", BurnedInAnnotation="NO"))
+    yield "summary", summary
+    validated = [verdict for verdict in statements.verdicts(subject.result) if verdict.succeeded]
+    for number, record in enumerate(subject.result.images, 2):
+        maps = [(v, entry.file) for v in validated for entry in v.breast.maps if entry.image_id == record.id]
+        if maps:
+            picture = _grey(read_image(record))
+            for verdict, name in maps:
+                _tint(picture, read_map(name), OVERLAY_COLOURS[verdict.stage])
+            overlay = _capture(subject, number, _annotated(picture, subject, record, [v for v, _ in maps]))
+            overlay.ImageLaterality = record.id[0]
+            if source := subject.image(record.id):
+                overlay.SourceImageSequence = [reference(source)]
+                overlay.SourceImageSequence[0].SpatialLocationsPreserved = "YES"
+                overlay.PatientOrientation = text(source, "PatientOrientation")
+            yield f"overlay-{record.id}", overlay
+
+
+def _capture(subject: Subject, number: int, picture: Picture) -> Dataset:
+    capture = new_instance(subject, Kind.CAPTURES, SecondaryCaptureImageStorage, "OT", number)
+    capture.update(
+        item(
+            ImageType=["DERIVED", "SECONDARY"],
+            ConversionType="WSD",
+            PatientOrientation=None,
+            ImageComments=" ".join(statements.paragraphs(subject.result, subject.edition))[:10_000],
+            DerivationDescription=f"{statements.provenance(subject.result)} {RESEARCH_NOTICE}"[-1024:],
+        )
+    )
+    capture.set_pixel_data(picture, "RGB", 8, generate_instance_uid=False)
+    return capture
+
+
+def _summary_page(subject: Subject) -> Picture:
+    paragraphs = statements.paragraphs(subject.result, subject.edition)
+    blocks = [textwrap.wrap(paragraph, _PAGE_LINE) for paragraph in paragraphs]
+    pitch = round(1.4 * _PAGE_TYPE)
+    height = 2 * _PAGE_MARGIN + pitch * (3 + sum(len(block) + 0.6 for block in blocks))
+    page = PIL.Image.new("RGB", (_PAGE_SIZE, max(_PAGE_SIZE * 3 // 4, round(height))))
+    draw, font, top = ImageDraw.Draw(page), ImageFont.load_default(_PAGE_TYPE), _PAGE_MARGIN + 2.5 * pitch
+    draw.text((_PAGE_MARGIN, _PAGE_MARGIN), "Bilatera", _WHITE, ImageFont.load_default(2 * _PAGE_TYPE))
+    for index, block in enumerate(blocks):
+        colour = _YELLOW if index < 2 or "FLAGGED" in block[0] else _WHITE
+        for line in block:
+            draw.text((_PAGE_MARGIN, top), line, colour, font)
+            top += pitch
+        top += 0.6 * pitch
+    return np.asarray(page)
+
+
+def _grey(shown: Image) -> Picture:
+    low, high = np.percentile(shown[::4, ::4], (0.1, 99.9)).tolist()
+    levels = np.clip((shown - low) * (255 / max(high - low, 1e-9)), 0, 255).astype(np.uint8)
+    return np.repeat(levels[..., None], 3, axis=2)
+
+
+def _tint(picture: Picture, png: bytes, colour: tuple[int, int, int]) -> None:
+    weight = np.asarray(cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE), np.float32)
+    weight *= _OPACITY / 255
+    for channel, level in enumerate(colour):
+        picture[..., channel] = np.rint(picture[..., channel] * (1 - weight) + level * weight)
+
+
+def _annotated(
+    picture: Picture, subject: Subject, record: pb.ImageRecord, verdicts: list[Verdict]
+) -> Picture:
+    """Rings on the marks, and a legend in the lower corner that is clear of the breast."""
+    rows, columns = picture.shape[:2]
+    on_right = picture[:, : columns // 2].mean() > picture[:, columns // 2 :].mean()
+    page = PIL.Image.fromarray(picture)
+    draw, size = ImageDraw.Draw(page), max(9, columns // 56)
+    down, across = _RING_MM / record.row_spacing_mm, _RING_MM / record.column_spacing_mm
+    for verdict in verdicts:
+        for mark in verdict.marks:
+            if mark.image_id == record.id:
+                box = (mark.column - across, mark.row - down, mark.column + across, mark.row + down)
+                draw.ellipse(box, outline=OVERLAY_COLOURS[verdict.stage], width=max(2, size // 8))
+    legend = [
+        (record.id, _WHITE),
+        *((f"{v.title}: {v.finding.partition(' (')[0]}", OVERLAY_COLOURS[v.stage]) for v in verdicts),
+        (statements.provenance(subject.result), _WHITE),
+        (RESEARCH_NOTICE, _YELLOW),
+    ]
+    font = ImageFont.load_default(size)
+    for index, (line, colour) in enumerate(legend):
+        place = (columns - size if on_right else size, rows - 1.3 * size * (len(legend) - index + 0.5))
+        draw.text(place, line, colour, font, "ra" if on_right else "la", stroke_width=1, stroke_fill="black")
+    return np.asarray(page)

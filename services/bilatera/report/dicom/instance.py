@@ -1,0 +1,126 @@
+"""What all result objects share: the source study's patient, and who made them."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import ExplicitVRLittleEndian
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.dicom.dataset import text
+from bilatera.dicom.kind import OWN_MANUFACTURER
+from bilatera.report.dicom import statements
+from bilatera.report.dicom.edition import Edition, Kind
+from bilatera.v1 import result_pb2 as pb
+
+_REQUIRED = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
+)
+_OPTIONAL = (
+    *("SpecificCharacterSet", "TimezoneOffsetFromUTC", "StudyDescription", "PatientAge"),
+    *("IssuerOfPatientID", "IssuerOfPatientIDQualifiersSequence", "IssuerOfAccessionNumberSequence"),
+    *("PatientIdentityRemoved", "DeidentificationMethod", "DeidentificationMethodCodeSequence"),
+)
+_SERIES_TITLES = {Kind.CAD_SR: "CAD SR", Kind.TID1500: "scores", Kind.CAPTURES: "summary"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A result as it goes into one woman's record."""
+
+    result: pb.StudyResult
+    edition: Edition
+    lead: Dataset
+    """The header whose patient and study attributes are copied."""
+    images: Mapping[str, Dataset]
+    """The headers that objects refer to, by SOPInstanceUID."""
+    patient: int = 0
+    """Above 0 only in a study that was refused for holding several women."""
+
+    def uid(self, *parts: object) -> str:
+        return self.edition.uid(self.patient, *parts)
+
+    def image(self, image_id: str) -> Dataset | None:
+        """None for a used image whose UIDs an anonymiser has removed."""
+        (record,) = (record for record in self.result.images if record.id == image_id)
+        return self.images.get(record.sop_instance_uid)
+
+    def images_of(self, verdict: statements.Verdict) -> list[Dataset]:
+        return [image for record in verdict.breast.maps if (image := self.image(record.image_id))]
+
+
+def item(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def reference(image: Dataset) -> Dataset:
+    return item(ReferencedSOPClassUID=image.SOPClassUID, ReferencedSOPInstanceUID=image.SOPInstanceUID)
+
+
+def new_instance(subject: Subject, kind: Kind, sop_class: str, modality: str, number: int = 1) -> Dataset:
+    result, created = subject.result, subject.edition.created.astimezone()
+    with suppress(ValueError):
+        created = created.astimezone(
+            datetime.strptime(text(subject.lead, "TimezoneOffsetFromUTC"), "%z").tzinfo
+        )
+    dataset = item(
+        **dict.fromkeys(_REQUIRED),
+        SOPClassUID=sop_class,
+        SOPInstanceUID=subject.uid(kind, number),
+        InstanceNumber=number,
+        Modality=modality,
+        SeriesInstanceUID=subject.uid(kind),
+        SeriesNumber=subject.edition.series_number(kind),
+        SeriesDescription=f"Bilatera {_SERIES_TITLES[kind]}: {statements.gist(result)} (research use only)",
+        Manufacturer=OWN_MANUFACTURER,
+        ManufacturerModelName=f"Bilatera. {RESEARCH_NOTICE.partition('.')[0]}",
+        SoftwareVersions=[result.software_version, statements.bundle_name(result)[-64:]],
+    )
+    for event in ("Series", "Content", "InstanceCreation"):
+        setattr(dataset, f"{event}Date", f"{created:%Y%m%d}")
+        setattr(dataset, f"{event}Time", f"{created:%H%M%S}")
+    for keyword in (*_REQUIRED, *_OPTIONAL):
+        if text(subject.lead, keyword):
+            dataset.add(copy.deepcopy(subject.lead[keyword]))
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    return dataset
+
+
+def new_document(subject: Subject, kind: Kind, sop_class: str, root: Dataset) -> Dataset:
+    """A structured report with this content."""
+    document = new_instance(subject, kind, sop_class, "SR")
+    document.update(root)
+    document.update(
+        item(
+            CompletionFlag="COMPLETE",
+            VerificationFlag="UNVERIFIED",
+            ReferencedPerformedProcedureStepSequence=[],
+            PerformedProcedureCodeSequence=[],
+        )
+    )
+    series: dict[str, list[Dataset]] = {}
+    for image in subject.images.values():
+        series.setdefault(image.SeriesInstanceUID, []).append(reference(image))
+    if series:
+        document.CurrentRequestedProcedureEvidenceSequence = [_in_study(document, series)]
+    if (earlier := subject.edition.earlier) and subject.edition.replaces:
+        replaced = item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=earlier.uid(0, kind, 1))
+        document.PredecessorDocumentsSequence = [_in_study(document, {earlier.uid(0, kind): [replaced]})]
+    return document
+
+
+def _in_study(document: Dataset, series: Mapping[str, list[Dataset]]) -> Dataset:
+    return item(
+        StudyInstanceUID=document.StudyInstanceUID,
+        ReferencedSeriesSequence=[
+            item(SeriesInstanceUID=uid, ReferencedSOPSequence=instances) for uid, instances in series.items()
+        ],
+    )

@@ -1,0 +1,98 @@
+"""Makes all of a result's DICOM objects."""
+
+import io
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pydicom.dataset import Dataset
+
+from bilatera.dicom.dataset import read_header_dataset, text
+from bilatera.dicom.pixels import read_pixels
+from bilatera.errors import InputError
+from bilatera.imaging.types import Image
+from bilatera.intake.study import Study, StudyFile
+from bilatera.report.dicom.cad_sr import cad_sr
+from bilatera.report.dicom.captures import captures
+from bilatera.report.dicom.edition import Edition, Kind
+from bilatera.report.dicom.instance import Subject
+from bilatera.report.dicom.measurement_report import measurement_report
+from bilatera.v1 import result_pb2 as pb
+
+
+@dataclass(frozen=True)
+class ResultObject:
+    name: str
+    kind: Kind
+    sop_instance_uid: str
+    content: bytes
+    """A Part 10 file in Explicit VR Little Endian."""
+
+
+def result_objects(
+    result: pb.StudyResult,
+    study: Study,
+    edition: Edition,
+    read_map: Callable[[str], bytes],
+    kinds: Collection[Kind] = tuple(Kind),
+) -> list[ResultObject]:
+    """There are none for a study of pictures, which no PACS holds."""
+    objects = []
+    # pydicom would warn of each flaw in the attributes that are copied, and quote it.
+    with warnings.catch_warnings(action="ignore"):
+        for subject in _subjects(result, study, edition):
+            suffix = f"-{subject.patient + 1}" if subject.patient else ""
+            for kind, name, dataset in _datasets(subject, study, read_map, kinds):
+                dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
+                objects.append(ResultObject(name + suffix, kind, dataset.SOPInstanceUID, file.getvalue()))
+    return objects
+
+
+def _datasets(
+    subject: Subject, study: Study, read_map: Callable[[str], bytes], kinds: Collection[Kind]
+) -> Iterator[tuple[Kind, str, Dataset]]:
+    if Kind.CAD_SR in kinds and subject.images:
+        yield Kind.CAD_SR, Kind.CAD_SR, cad_sr(subject)
+    if Kind.TID1500 in kinds:
+        yield Kind.TID1500, Kind.TID1500, measurement_report(subject)
+    if Kind.CAPTURES in kinds:
+        for name, capture in captures(subject, read_map, lambda record: _pixels(study, record)):
+            yield Kind.CAPTURES, name, capture
+
+
+def _subjects(result: pb.StudyResult, study: Study, edition: Edition) -> Iterator[Subject]:
+    """A study that holds several women is refused, and each of them gets a report saying so."""
+    latest: dict[object, StudyFile] = {}
+    for file in study.files:
+        if file.header.mammography and file.header.study_uid and not file.picture:
+            latest.setdefault(file.header.sop_instance_uid or file.source, file)
+    used = {record.sop_instance_uid for record in result.images if record.id}
+    women: dict[str, list[StudyFile]] = {}
+    for file in latest.values():
+        if not used or file.header.sop_instance_uid in used:
+            mixed = study.refusal == pb.REFUSAL_MIXED_PATIENTS
+            women.setdefault(file.header.patient_id if mixed else "", []).append(file)
+    for patient, (_, files) in enumerate(sorted(women.items())):
+        headers = {file: _header(file) for file in files}
+        lead = max(files, key=lambda f: (not f.header.exclusion, f.header.revised, f.source.modified))
+        images = {
+            header.SOPInstanceUID: header
+            for header in headers.values()
+            if all(text(header, key) for key in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID"))
+        }
+        yield Subject(result, edition, headers[lead], images, patient)
+
+
+def _header(file: StudyFile) -> Dataset:
+    with file.source.open() as stream:
+        return read_header_dataset(stream)
+
+
+def _pixels(study: Study, record: pb.ImageRecord) -> Image:
+    """From the copy that was screened, which is the latest sound one."""
+    for file in study.candidates:
+        if (file.header.sop_instance_uid, file.source.name) == (record.sop_instance_uid, record.file_name):
+            with suppress(InputError), file.source.open() as stream:
+                return read_pixels(stream)
+    raise InputError(f"{record.file_name} can no longer be read; screen the study again")

@@ -1,0 +1,124 @@
+"""What every DICOM object may say of a result. All of them say the same."""
+
+from dataclasses import dataclass
+
+from bilatera import RESEARCH_NOTICE
+from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
+from bilatera.report import words
+from bilatera.report.dicom.edition import Edition, Kind
+from bilatera.v1 import result_pb2 as pb
+
+SIDE_NAMES = {pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
+
+_NOT_NORMAL = "This is not a normal result."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one stage made of one breast."""
+
+    stage: Stage
+    side: pb.Side
+    breast: pb.BreastResult
+    validation: pb.Validation
+
+    @property
+    def succeeded(self) -> bool:
+        return self.breast.standing == pb.STANDING_VALIDATED
+
+    @property
+    def marks(self) -> list[pb.Mark]:
+        """A viewer shows any mark as a finding, so only a flag has them."""
+        found = self.breast.marks if self.succeeded and self.breast.flagged else ()
+        return [mark for mark in found if mark.label != NODE_CLASSES[BENIGN_NODE]]
+
+    @property
+    def title(self) -> str:
+        return f"{words.STAGE_TITLES[self.stage]}, {SIDE_NAMES[self.side]} breast"
+
+    @property
+    def finding(self) -> str:
+        if not self.breast.HasField("score"):
+            return plain(f"not assessable: {self.breast.reason}")
+        if not self.succeeded:
+            return f"unvalidated, so no call is made (score {self.breast.score:.3f})"
+        call = f"FLAGGED for {self.validation.finding}" if self.breast.flagged else "not flagged"
+        return plain(f"{call} (score {self.breast.score:.3f}, threshold {self.validation.threshold:.3f})")
+
+
+def verdicts(result: pb.StudyResult) -> list[Verdict]:
+    """Every stage on both breasts, even for a study that was not screened."""
+    unread = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason="the study was not screened")
+    stages = result.stages or [pb.StageResult(name=stage, left=unread, right=unread) for stage in Stage]
+    return [
+        Verdict(Stage(stage.name), side, getattr(stage, name), stage.validation)
+        for stage in stages
+        for side, name in SIDE_NAMES.items()
+    ]
+
+
+def gist(result: pb.StudyResult) -> str:
+    """A word or two, for a list of series."""
+    if not result.stages:
+        return "NOT SCREENED"
+    if any(verdict.breast.flagged for verdict in verdicts(result)):
+        return "FLAGGED"
+    if not any(verdict.succeeded for verdict in verdicts(result)):
+        return "no call"
+    return "no flag" if is_complete(result) else "incomplete"
+
+
+def is_complete(result: pb.StudyResult) -> bool:
+    """Whether every stage may make a call, and saw all that it should."""
+    return result.status == pb.STUDY_STATUS_SCREENED and all(v.succeeded for v in verdicts(result))
+
+
+def headline(result: pb.StudyResult) -> str:
+    flagged = "; ".join(verdict.title for verdict in verdicts(result) if verdict.breast.flagged)
+    sentence = {
+        "NOT SCREENED": f"NOT SCREENED ({words.status(result)}): {result.reason}. {_NOT_NORMAL}",
+        "FLAGGED": f"FLAGGED: {flagged}.",
+        "no call": f"NO CALL: no validated stage read this study. {_NOT_NORMAL}",
+        "incomplete": f"INCOMPLETE: nothing was flagged, but not all was assessed. {_NOT_NORMAL}",
+        "no flag": "Nothing was flagged. This does not rule out cancer.",
+    }[gist(result)]
+    partial = f" Partial: {result.reason}." if result.status == pb.STUDY_STATUS_PARTIAL else ""
+    return plain(sentence + partial)
+
+
+def remarks(result: pb.StudyResult, edition: Edition) -> list[str]:
+    """What bears on the reading of the verdicts."""
+    if not (earlier := edition.earlier):
+        return [*map(plain, result.notes)]
+    series = earlier.series_number(Kind.CAD_SR), earlier.series_number(Kind.CAPTURES)
+    named = f"result {earlier.number} (series {series[0]} to {series[1]})"
+    relation = (
+        f"Result {edition.number} of this study. It replaces {named}."
+        if edition.replaces
+        else f"Result {edition.number} of this study. It lacks views that {named} assessed; read both."
+    )
+    return [relation, *map(plain, result.notes)]
+
+
+def paragraphs(result: pb.StudyResult, edition: Edition) -> list[str]:
+    """The whole result in words."""
+    return [
+        RESEARCH_NOTICE,
+        headline(result),
+        *(f"{verdict.title}: {verdict.finding}." for verdict in verdicts(result) if result.stages),
+        *remarks(result, edition),
+        provenance(result),
+    ]
+
+
+def bundle_name(result: pb.StudyResult) -> str:
+    return plain(f"{result.bundle.name}@{result.bundle.sha256[:12]}")
+
+
+def provenance(result: pb.StudyResult) -> str:
+    return f"Bilatera {result.software_version}, model bundle {bundle_name(result)}."
+
+
+def plain(text: str) -> str:
+    """Printable ASCII without the value separator, which any source's character set can hold."""
+    return "".join(character if " " <= character <= "}" and character != "\\" else "?" for character in text)
