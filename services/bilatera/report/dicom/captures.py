@@ -24,7 +24,7 @@ from bilatera.v1 import result_pb2 as pb
 Picture = NDArray[np.uint8]
 
 _WHITE, _YELLOW = (235, 235, 235), (255, 214, 0)
-_PAGE_SIZE, _PAGE_MARGIN, _PAGE_TYPE, _PAGE_LINE = 1280, 56, 27, 76
+_PAGE_SIZE, _PAGE_MARGIN, _PAGE_TYPE, _PAGE_LINE = 1280, 56, 27, 82
 _OPACITY = 0.5
 _RING_MM = 12
 
