@@ -19,13 +19,16 @@ from tests.support import program
 
 PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 LOGIN = ("bridge", "not a secret")
-FORWARDING = """
-function OnStoredInstance(id, tags, metadata, origin)
-  if tags['InstitutionName'] == 'forward' or tags['Manufacturer'] == 'Bilatera' then
-    SendToModality(id, 'bilatera')
-  end
-end
-"""
+GUIDE = (Path(__file__).parents[2] / "docs/pacs.md").read_text()
+# The guide's script, for our own results and for the studies that ask for it.
+FORWARDING = (
+    GUIDE.split("```lua")[1]
+    .split("```")[0]
+    .replace(
+        "tags['Modality'] == 'MG'",
+        "tags['InstitutionName'] == 'forward' or tags['Manufacturer'] == 'Bilatera'",
+    )
+)
 
 _CLONE_NEWNET = 0x40000000
 
@@ -66,6 +69,7 @@ class Orthanc:
             "AuthenticationEnabled": True,
             "RegisteredUsers": dict([LOGIN]),
             "DefaultEncoding": "Utf8",
+            "JobsHistorySize": 10000,
             "Plugins": [str(PLUGIN)],
             "LuaScripts": [str(folder / "forward.lua")],
             "DicomModalities": {"bilatera": ["BILATERA", HOST, bridge_port]},

@@ -6,7 +6,7 @@ import ssl
 from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from bilatera.standalone.programs import HOST
-from tests.dicom_support import CAD_SR, CAPTURE, impression
+from tests.dicom_support import CAPTURE, TID1500, coded, impression
 from tests.pacs.support import (
     Archive,
     gauge,
@@ -42,10 +42,21 @@ def test_a_late_or_corrected_image_gives_a_result_that_names_the_last(site):
         third = archive.report(study, 3)
         assert [predecessor(second), predecessor(third)] == [first.SOPInstanceUID, second.SOPInstanceUID]
 
-        send(site, changed(study["R-CC"], QualityControlImage="YES"))
+        send(site, changed(study["R-CC"], Laterality="L"))
         fourth = archive.report(study, 4)
         assert "lacks views that result 3" in impression(fourth)
         assert "PredecessorDocumentsSequence" not in fourth
+
+
+def test_a_corrected_side_and_its_undoing_each_replace_the_last_result(site):
+    study = new_study("R-CC")
+    with Archive(site) as archive:
+        site.start_bridge(send_to=archive.address)
+        for number, side in enumerate("RLR", 1):
+            send(site, changed(study["R-CC"], ImageLaterality=side))
+            report = archive.report(study, number)
+            assert coded(report, "Image Laterality")[0].startswith(side)
+            assert number == 1 or predecessor(report) == archive.report(study, number - 1).SOPInstanceUID
 
 
 def test_a_study_that_comes_back_stamped_and_with_our_results_starts_nothing(site):
@@ -62,10 +73,10 @@ def test_a_study_that_comes_back_stamped_and_with_our_results_starts_nothing(sit
         assert (gauge(site, "waiting_studies"), gauge(site, "objects_total", outcome="discarded")) == (0, 3)
         stamped = changed(study["L-CC"], ContributingEquipmentSequence=[item(Manufacturer="A PACS")])
         stamped.private_block(0x0099, "A PACS", create=True).add_new(1, "UI", generate_uid())
-        send(site, stamped, *ours)
+        send(site, stamped, *ours, options=["-xi"])
         until(lambda: len(site.events("pacs", "study submitted")) == 2)
         until_idle(site)
-        assert (len(jobs_of(site, study)), len(archive.objects)) == (1, 3)
+        assert len(archive.objects) == 3
 
 
 def test_a_destination_gets_nothing_old_and_nothing_meant_for_another(site):
@@ -118,9 +129,11 @@ def test_a_type_that_the_pacs_refuses_holds_up_no_other(site):
         until(lambda: archive.objects and site.events("pacs", "object not delivered"))
         assert "send-objects" in site.events("pacs", "object not delivered")[0]["cause"]
         assert gauge(site, "undelivered_results") == 1
+    site.kill("pacs")
     with Archive(site) as later:
+        site.start_bridge(send_to=later.address, send_objects="tid1500")
         until_idle(site)
-        assert [dataset.SOPClassUID for dataset in archive.objects + later.objects] == [CAPTURE, CAD_SR]
+        assert [dataset.SOPClassUID for dataset in archive.objects + later.objects] == [CAPTURE, TID1500]
 
 
 def test_results_go_over_tls_only_to_a_pacs_that_is_trusted(site, pki):

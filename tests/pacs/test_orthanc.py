@@ -51,14 +51,14 @@ def screened(site, folder, batch):
     return {row["study_instance_uid"] for row in summary(folder)}
 
 
-def test_up_sends_a_forwarded_study_s_result_back_into_that_study(tmp_path):
+def test_a_study_forwarded_while_the_bridge_is_down_gets_its_result_into_that_study(tmp_path):
     (port,) = free_ports(1)
     orthanc = Orthanc(tmp_path / "orthanc", port)
     up = Up(tmp_path / "state", "--dicom-port", str(port), "--send-to", orthanc.address)
     orthanc.start()
     try:
-        up.start()
         orthanc.add(study := new_study(ALL_VIEWS, InstitutionName="forward"))
+        up.start()
         for name, file in orthanc.await_results(study).items():
             (tmp_path / name).write_bytes(file)
             assert_valid(tmp_path / name)
@@ -67,7 +67,8 @@ def test_up_sends_a_forwarded_study_s_result_back_into_that_study(tmp_path):
         assert up.stop() == 0
     finally:
         orthanc.kill()
-        up.kill("everything")
+        if hasattr(up, "process") and up.process.returncode is None:
+            up.kill("everything")
 
 
 @PROTOCOLS
@@ -163,7 +164,7 @@ def test_a_pull_that_cannot_be_done_says_why(site, orthanc):
         (
             ("--source", "dimse", "--from", "2022-02-02", "--to", "2022-02-02"),
             1,
-            "would not list every study",
+            "may not have listed every study",
         ),
     ):
         run = pull(site, *options)

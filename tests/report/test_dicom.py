@@ -167,6 +167,22 @@ def test_the_source_s_character_set_is_kept(objects, character_set, name):
         assert dataset.SpecificCharacterSet == image.SpecificCharacterSet
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_text_that_breaks_its_character_set_is_copied_byte_for_byte(tmp_path):
+    name, identifier = "ﾔﾏﾀﾞ ﾊﾅｺ".encode("shift_jis"), "A1ｱ".encode("shift_jis")
+    write_study(
+        {
+            "a": changed(
+                phantom()["L-CC"], SpecificCharacterSet="ISO_IR 13", PatientName=name, PatientID=identifier
+            )
+        },
+        tmp_path,
+    )
+    assert bilatera("screen", tmp_path / "a.dcm", "--out", tmp_path / "out", "--dicom").returncode == 0
+    written = [path.read_bytes() for path in (tmp_path / "out").glob("*/dicom/*")]
+    assert [name in content and identifier in content for content in written] == [True] * 3
+
+
 def test_a_later_edition_names_the_one_that_it_replaces(objects):
     study = {"L-CC": changed(phantom()["L-CC"], TimezoneOffsetFromUTC="+0900")}
     _, first = objects(study)

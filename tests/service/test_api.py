@@ -135,8 +135,35 @@ def test_changed_images_make_a_new_result_which_replaces_none_that_had_more_view
     fewer = screened("R-MLO")
     assert (fewer.replaces_job_id, fewer.current_job_id) == ("", corrected.id)
     run = bilatera("results", "--server", running.address, "--batch", "views", "--out", tmp_path)
-    assert "an earlier result stands" in run.stderr
+    assert (run.returncode, "not from the images sent last" in summary(tmp_path)[0]["reason"]) == (0, True)
     assert float(summary(tmp_path)[0]["occult_left"]) == corrected.result.stages[0].left.score
+    undone = screened("L-MLO R-MLO")
+    assert (undone.id, undone.current_job_id, undone.replaces_job_id) == (both.id, both.id, corrected.id)
+    screened("L-MLO R-MLO", Laterality="L", ImageLaterality="R")
+    run = bilatera("results", "--server", running.address, "--batch", "views", "--out", tmp_path)
+    assert (run.returncode, "refused: no image" in summary(tmp_path)[0]["reason"]) == (1, True)
+
+
+def test_a_corrected_side_replaces_the_result_for_the_wrong_breast(running):
+    wrong = running.client.wait(running.submit(running.study("R-CC", "1.8", ImageLaterality="L")).id)
+    right = running.client.wait(running.submit(running.study("R-CC", "1.8")).id)
+    assert (right.replaces_job_id, right.current_job_id) == (wrong.id, right.id)
+
+
+def test_two_manifests_that_share_a_name_do_not_share_a_result(running, tmp_path):
+    def send(name, seed, patient=""):
+        row = write_pictures(tmp_path / name, study="1", seed=seed)[0]
+        (manifest := tmp_path / name / "list.csv").write_text(
+            f"study,side,view,path,patient_id\n{','.join(row[:4])},{patient}"
+        )
+        return bilatera(
+            "submit", manifest, "--server", running.address, "--batch", name, "--out", tmp_path / name
+        )
+
+    assert [send("north", 0, "ANNA").returncode, send("south", 1).returncode] == [0, 0]
+    assert "another patient's study already has this name" in send("west", 2, "BETH").stderr
+    bilatera("results", "--server", running.address, "--batch", "north", "--out", tmp_path / "out")
+    assert summary(tmp_path / "out") == summary(tmp_path / "north") != summary(tmp_path / "south")
 
 
 def test_listing_pages_and_filters(running, stub):

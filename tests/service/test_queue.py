@@ -184,13 +184,26 @@ def test_a_new_bundle_makes_a_new_result(service):
     assert service.submit(study).id == new.id
 
 
-def test_retention_deletes_ended_jobs_and_no_open_one(bare):
+def test_retention_deletes_a_study_s_jobs_together_once_none_is_open(bare):
     bare.start_redis()
     bare.start_gateway(retention_days=1 / 86_400)
-    ended, still_open = bare.submit(), bare.submit()
-    bare.client.cancel(ended.id)
+    ended, earlier = bare.submit(), bare.submit(bare.study("L-CC", "1.9"))
+    still_open = bare.submit(bare.study("R-CC", "1.9"))
+    for job in (earlier, ended):
+        bare.client.cancel(job.id)
     until(lambda: not list(bare.store.rglob(ended.id)))
-    assert [job.id for job in bare.client.jobs()] == [still_open.id]
+    assert [job.id for job in bare.client.jobs()] == [earlier.id, still_open.id]
+    bare.client.cancel(still_open.id)
+    until(lambda: not list(bare.client.jobs()))
+
+
+def test_a_worker_that_cannot_open_its_models_stops(service):
+    bundle = edited_bundle(SHIPPED_BUNDLE, service.folder / "bundle")
+    service.start_worker(bundle=bundle)
+    (bundle / "anomaly.onnx").write_bytes(b"half a copy")
+    job = service.submit()
+    assert service.processes["worker"].wait(120) == 1
+    assert service.client.get(job.id).attempts == 0
 
 
 def test_a_record_of_a_later_format_is_left_alone(service):

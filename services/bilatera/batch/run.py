@@ -14,7 +14,6 @@ from bilatera.batch.pool import Crash, run_isolated
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
-from bilatera.intake.identity import images_digest
 from bilatera.intake.study import Study
 from bilatera.report.dicom.edition import Edition
 from bilatera.report.files import pictorial_files
@@ -90,10 +89,10 @@ class _Screener:
         result, files = screening.result, dict(pictorial_files(screening))
         if self.dicom:
             # highdicom takes a second to import.
-            from bilatera.report.dicom.objects import result_objects
+            from bilatera.report.dicom.objects import result_objects, substance
 
-            seed = f"{images_digest(study)} {self.bundle.sha256} {__version__} {result.reason}"
-            for made in result_objects(result, study, Edition(seed, datetime.now(UTC)), files.__getitem__):
+            edition = Edition(substance(result, study), datetime.now(UTC))
+            for made in result_objects(result, study, edition, files.__getitem__):
                 files[f"{DICOM_FOLDER}/{made.name}.dcm"] = made.content
         self.out.write_study(result, files.items())
 

@@ -1,6 +1,7 @@
 """`bilatera results`"""
 
 import time
+from collections import defaultdict
 from typing import Annotated
 
 import grpc
@@ -11,6 +12,7 @@ from bilatera.cli import options
 from bilatera.cli.remote import connect, download
 from bilatera.cli.terminal import conclude_batch, progress_bar, warn
 from bilatera.gateway.client import Client, ServiceError
+from bilatera.jobs.history import succession
 from bilatera.report import words
 from bilatera.report.folder import OutputFolder
 from bilatera.v1 import result_pb2 as pb
@@ -38,24 +40,43 @@ def results(
         if wait:
             _wait(client, batch, progress)
         jobs = {job.id: job for job in client.jobs(batch=batch, identifiers=identifiers)}
-        latest = {job.study_instance_uid: job for job in jobs.values() if job.current_job_id}
-        fetched = []
-        for job in progress.track(list(latest.values()), description="Fetching"):
-            current = jobs.get(job.current_job_id)
-            if current is None or not current.HasField("result"):
-                current = client.get(job.current_job_id, identifiers=identifiers)
-            if (
-                job.id != current.id
-                and job.HasField("result")
-                and job.submit_time.ToDatetime() > current.submit_time.ToDatetime()
-            ):
-                later = f"{words.status(job.result)}: {job.result.reason}"
-                warn(f"{job.study_instance_uid}: an earlier result stands; the latest lacks views ({later})")
-            if current.HasField("result"):
-                fetched.append(_fetch(client, current, folder))
+        studies = defaultdict(list)
+        for job in jobs.values():
+            studies[job.study_instance_uid].append(job)
+
+        def lookup(job_id: str) -> api.Job:
+            known = jobs.get(job_id)
+            return (
+                known if known and known.HasField("result") else client.get(job_id, identifiers=identifiers)
+            )
+
+        fetched, outdated = [], False
+        for own in progress.track(list(studies.values()), description="Fetching"):
+            current_id, latest_id = own[-1].current_job_id, own[-1].latest_job_id
+            if not {current_id, latest_id} <= jobs.keys() and any(job.result.study_name for job in own):
+                # Another batch's manifest may have given the same name to another woman.
+                current_id, latest_id = ["", *succession(own)][-1], own[-1].id
+            if current_id and (current := lookup(current_id)).HasField("result"):
+                fetched.append(result := _fetch(client, current, folder))
+                if latest_id != current_id:
+                    outdated |= _note_later(result, lookup(latest_id))
+                elif current_id not in jobs:
+                    warn(f"{result.study_instance_uid}: its result is from images sent outside this batch")
     if still_open := sum(not job.HasField("result") for job in jobs.values()):
         warn(f"Jobs still open, whose results are not here: {still_open}. --wait waits for them.")
     conclude_batch(fetched, [], folder, identifiers=identifiers)
+    raise typer.Exit(int(outdated))
+
+
+def _note_later(result: pb.StudyResult, later: api.Job) -> bool:
+    """Say in the study's row that later images have not replaced its result. True if they went unscreened."""
+    fate = (
+        f"{words.status(later.result)}: {later.result.reason}" if later.HasField("result") else "still open"
+    )
+    note = f"this result is not from the images sent last (job {later.id}, {fate})"
+    warn(f"{result.study_instance_uid}: {note}")
+    result.reason = "; ".join(filter(None, [result.reason, note]))
+    return not later.result.stages
 
 
 def _wait(client: Client, batch: str, progress: Progress) -> None:

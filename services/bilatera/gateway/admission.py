@@ -112,21 +112,29 @@ class Admission:
         """The new record once it is durable, or the job that already holds its images."""
         find_twin = partial(self._twin, new.job.study_instance_uid, new.images_digest)
         if twin := find_twin():
-            # A failed job gets back any image that the store has lost.
-            sent = {file.sha256: folder / stored_name(index) for index, file in enumerate(new.files)}
-            for index, file in enumerate(twin.files if twin.job.state == api.JOB_STATE_FAILED else ()):
-                if file.sha256 in sent:
-                    self._put(twin, index, sent[file.sha256])
-            return twin
+            if twin.job.state != api.JOB_STATE_FAILED:
+                return twin
+            # It may have failed because the store has lost an image.
+            for index in range(len(new.files)):
+                self._put(twin, index, folder / stored_name(index))
+            return self._jobs.change(twin.job.id, lifecycle.restock(new.files))
+        self._check_name(new)
         for index in range(len(new.files)):
             self._jobs.litter(uploads_folder(new.job.id), from_time=self._jobs.now() + _UNOWNED_S)
             self._put(new, index, folder / stored_name(index))
-        new.opened_at = new.announced_at = self._jobs.now()
+        new.sent_at = new.opened_at = new.announced_at = self._jobs.now()
         new.job.submit_time.FromMicroseconds(round(new.opened_at * 1e6))
         record = self._jobs.add(new, find_twin)
         if record.job.id != new.job.id:
             self._services.tidy(uploads_folder(new.job.id))
         return record
+
+    def _check_name(self, new: JobRecord) -> None:
+        """A study of pictures has only its name, which two manifests may well share."""
+        if new.study_name:
+            records = [new, *history.study_records(self._jobs, new.job.study_instance_uid)]
+            if len({record.fallback.identifiers.patient_id for record in records} - {""}) > 1:
+                raise InputError("another patient's study already has this name; rename it in the manifest")
 
     def _put(self, record: JobRecord, index: int, path: Path) -> None:
         self._services.files.write(upload_path(record.job.id, index), path.read_bytes())
@@ -135,7 +143,9 @@ class Admission:
         return history.twin(self._jobs, uid, digest, self._services.bundle.sha256)
 
     def _rejoin(self, twin: JobRecord, priority: api.Priority, batch: str) -> JobRecord:
-        record = self._jobs.change(twin.job.id, lifecycle.resubmit(priority, batch))
+        others = history.study_records(self._jobs, twin.job.study_instance_uid)
+        overtaken = any(other.sent_at > twin.sent_at for other in others)
+        record = self._jobs.change(twin.job.id, lifecycle.resubmit(priority, batch, overtaken=overtaken))
         if record.announced_at != twin.announced_at:
             announce(self._services.celery, record)
         return record

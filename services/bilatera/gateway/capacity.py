@@ -15,7 +15,12 @@ from bilatera.jobs.settings import GatewaySettings
 from bilatera.jobs.store import LEASES, unfinished, waiting
 from bilatera.v1 import service_pb2 as api
 
-_DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+_DURABLE = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "no-appendfsync-on-rewrite": "no",
+    "maxmemory-policy": "noeviction",
+}
 # The rest is for the results of the jobs that are already in.
 _REDIS_SHARE = 0.85
 

@@ -16,7 +16,7 @@ from bilatera.jobs.files import LostFile, StoreFull
 from bilatera.jobs.lifecycle import WrongState
 from bilatera.jobs.logs import log
 from bilatera.jobs.pulls import NoSuchPull
-from bilatera.jobs.store import NoSuchJob, UnknownFormat
+from bilatera.jobs.store import NoSuchJob, RedisFull, UnknownFormat
 from bilatera.v1 import service_pb2 as api
 
 MIN_TOKEN_LENGTH = 20
@@ -35,7 +35,7 @@ _CODES = (
     (_Unauthenticated, grpc.StatusCode.UNAUTHENTICATED),
     (InputError, grpc.StatusCode.INVALID_ARGUMENT),
     ((NoSuchJob, NoSuchPull, NotFound), grpc.StatusCode.NOT_FOUND),
-    ((Full, StoreFull), grpc.StatusCode.RESOURCE_EXHAUSTED),
+    ((Full, StoreFull, RedisFull), grpc.StatusCode.RESOURCE_EXHAUSTED),
     ((WrongState, UnknownFormat, SetupError), grpc.StatusCode.FAILED_PRECONDITION),
     (LostFile, grpc.StatusCode.DATA_LOSS),
     (Outage, grpc.StatusCode.UNAVAILABLE),

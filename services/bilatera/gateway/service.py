@@ -46,7 +46,7 @@ class ScreeningService(ScreeningServiceServicer):
             return api.ResubmitStudyResponse(job=self._shown(self._admission.resubmit(request), touched))
 
     def GetJob(self, request: api.GetJobRequest, context: ServicerContext) -> api.GetJobResponse:
-        with self._call("GetJob", context) as touched:
+        with self._call("GetJob", context, identifiers=request.identifiers) as touched:
             return api.GetJobResponse(
                 job=self._shown(self._jobs.get(request.job_id), touched, request.identifiers)
             )
@@ -54,7 +54,7 @@ class ScreeningService(ScreeningServiceServicer):
     def WatchJob(
         self, request: api.WatchJobRequest, context: ServicerContext
     ) -> Iterator[api.WatchJobResponse]:
-        with self._call("WatchJob", context) as touched:
+        with self._call("WatchJob", context, identifiers=request.identifiers) as touched:
             last = None
             while context.is_active():
                 record = self._jobs.get(request.job_id)
@@ -69,7 +69,7 @@ class ScreeningService(ScreeningServiceServicer):
                     raise Outage("the gateway is stopping; watch again")
 
     def ListJobs(self, request: api.ListJobsRequest, context: ServicerContext) -> api.ListJobsResponse:
-        with self._call("ListJobs", context) as touched:
+        with self._call("ListJobs", context, identifiers=request.identifiers) as touched:
             if request.page_token and not (request.page_token.isascii() and request.page_token.isdigit()):
                 raise InputError("the page_token is not one that ListJobs gave")
             if request.study_instance_uid:
@@ -91,7 +91,7 @@ class ScreeningService(ScreeningServiceServicer):
     def FetchFile(
         self, request: api.FetchFileRequest, context: ServicerContext
     ) -> Iterator[api.FetchFileResponse]:
-        with self._call("FetchFile", context) as touched:
+        with self._call("FetchFile", context, job_id=request.job_id[:32]) as touched:
             job = self._shown(self._jobs.get(request.job_id), touched)
             if job.state in OPEN:
                 raise lifecycle.WrongState("the job has no result yet")
@@ -105,20 +105,20 @@ class ScreeningService(ScreeningServiceServicer):
                 yield api.FetchFileResponse(chunk=content[start : start + CHUNK_BYTES])
 
     def CancelJob(self, request: api.CancelJobRequest, context: ServicerContext) -> api.CancelJobResponse:
-        with self._call("CancelJob", context) as touched:
+        with self._call("CancelJob", context, job_id=request.job_id[:32]) as touched:
             record = self._jobs.get(request.job_id)
             if record.job.state != api.JOB_STATE_CANCELLED:
                 record = self._services.settle(request.job_id, lifecycle.cancel, cause="request")
             return api.CancelJobResponse(job=self._shown(record, touched))
 
     def RetryJob(self, request: api.RetryJobRequest, context: ServicerContext) -> api.RetryJobResponse:
-        with self._call("RetryJob", context) as touched:
+        with self._call("RetryJob", context, job_id=request.job_id[:32]) as touched:
             record = self._jobs.change(request.job_id, lifecycle.retry)
             announce(self._services.celery, record)
             return api.RetryJobResponse(job=self._shown(record, touched))
 
     def DeleteJob(self, request: api.DeleteJobRequest, context: ServicerContext) -> api.DeleteJobResponse:
-        with self._call("DeleteJob", context) as touched:
+        with self._call("DeleteJob", context, job_id=request.job_id[:32]) as touched:
             job = self._jobs.remove(request.job_id).job
             touched[job.id] = job
             self._services.tidy(uploads_folder(job.id), results_folder(job.id))
@@ -150,9 +150,9 @@ class ScreeningService(ScreeningServiceServicer):
         job.CopyFrom(record.job)
         if job.HasField("result") and not identifiers:
             job.result.ClearField("identifiers")
-        line = history.succession(
-            other.job for other in history.study_records(self._jobs, job.study_instance_uid)
-        )
+        jobs = [other.job for other in history.study_records(self._jobs, job.study_instance_uid)]
+        line = history.succession(jobs)
+        job.latest_job_id = (jobs or [job])[-1].id
         job.current_job_id = line[-1] if line else ""
         job.replaces_job_id = line[line.index(job.id) - 1] if job.id in line[1:] else ""
         return job

@@ -63,14 +63,13 @@ class FileStore:
             self._put(name, content)
 
     def read(self, name: str) -> bytes:
-        with self._reaching(), suppress(FileNotFoundError):
-            return bytes(self._files.cat_file(f"{self._root}/{name}"))
+        own_faults = (OSError,) if self.folder else (FileNotFoundError, PermissionError)
         # A second look, in case the store came back between the first one and the check.
-        self.check()
-        with self._reaching(), suppress(FileNotFoundError):
-            return bytes(self._files.cat_file(f"{self._root}/{name}"))
-        self.check()
-        raise LostFile(f"{name} is missing from the file store")
+        for _ in range(2):
+            with self._reaching(), suppress(*own_faults):
+                return bytes(self._files.cat_file(f"{self._root}/{name}"))
+            self.check()
+        raise LostFile(f"{name} is missing from the file store, or cannot be read")
 
     def remove(self, folder: str) -> None:
         with self._reaching(), suppress(FileNotFoundError):

@@ -4,13 +4,13 @@ Each is safe to repeat, since a writer that loses Redis in mid-write cannot know
 """
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bilatera.errors import BilateraError
 from bilatera.jobs.store import OPEN
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
-from bilatera.v1.record_pb2 import JobRecord
+from bilatera.v1.record_pb2 import JobRecord, StoredFile
 
 MAX_ATTEMPTS = 3
 MAX_LOST_WORKERS = 6
@@ -46,8 +46,20 @@ def cancel(record: JobRecord, now: float) -> None:
         raise WrongState("the job has already ended")
 
 
-def resubmit(priority: api.Priority, batch: str) -> Edit:
+def restock(files: Sequence[StoredFile]) -> Edit:
     def edit(record: JobRecord, now: float) -> None:
+        del record.files[:]
+        record.files.extend(files)
+
+    return edit
+
+
+def resubmit(priority: api.Priority, batch: str, *, overtaken: bool) -> Edit:
+    """Sending the right images again undoes a wrong sending that has overtaken them."""
+
+    def edit(record: JobRecord, now: float) -> None:
+        if overtaken:
+            record.sent_at = now
         if batch and batch not in record.job.batches:
             record.job.batches.append(batch)
         if record.job.state != api.JOB_STATE_DONE:

@@ -1,5 +1,6 @@
 """All that a process of the service works with."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from bilatera.jobs.metrics import JobMetrics
 from bilatera.jobs.store import JobStore
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
+
+_RETRY_S = 300
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,14 @@ class Services:
         return record
 
     def tidy(self, *folders: str) -> None:
-        """Remove litter now. In an outage it stays listed, and the sweep removes it later."""
+        """Remove litter now. What cannot be removed stays listed, and the sweep tries again."""
         with suppress(Outage):
             for folder in folders:
-                self.files.remove(folder)
-                self.jobs.tidied(folder)
+                try:
+                    self.files.remove(folder)
+                except Outage as fault:
+                    self.files.check()
+                    log("files not removed", logging.ERROR, folder=folder, cause=str(fault))
+                    self.jobs.litter(folder, from_time=self.jobs.now() + _RETRY_S)
+                else:
+                    self.jobs.tidied(folder)

@@ -35,6 +35,10 @@ class NoSuchJob(BilateraError):
         super().__init__("no job has this id")
 
 
+class RedisFull(Outage):
+    pass
+
+
 class UnknownFormat(BilateraError):
     """A later version of Bilatera wrote the record."""
 
@@ -91,6 +95,8 @@ class JobStore:
     def connection(self) -> Iterator[Any]:
         try:
             yield self._redis
+        except redis.OutOfMemoryError as error:
+            raise RedisFull("Redis is at its memory limit and takes no change; raise maxmemory") from error
         except redis.RedisError as error:
             raise Outage(f"Redis is not available ({type(error).__name__})") from error
 

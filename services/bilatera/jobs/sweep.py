@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from bilatera.errors import Outage
-from bilatera.jobs import lifecycle
+from bilatera.jobs import history, lifecycle
 from bilatera.jobs.broker import QUEUES, oldest_message_time
 from bilatera.jobs.lifecycle import LeaseLost
 from bilatera.jobs.logs import log
@@ -19,6 +19,8 @@ from bilatera.v1.record_pb2 import JobRecord
 
 _PAUSE_S = 1.0
 _AT_A_TIME = 500
+# How often the old jobs that a newer one keeps are looked at again.
+_ROUND_S = 3600
 # A worker that has taken a message claims its job well within this time.
 _CLAIM_S = 5.0
 # The job may have moved on since it was listed, or be a later version's to look after.
@@ -28,7 +30,8 @@ _OVERTAKEN = (LeaseLost, NoSuchJob, UnknownFormat)
 class Sweeper:
     def __init__(self, services: Services, settings: GatewaySettings) -> None:
         self._services, self._jobs, self._settings = services, services.jobs, settings
-        self._in_touch_since = time.monotonic()
+        self._in_touch_since = self._round_began = time.monotonic()
+        self._looked_up_to = -1.0
 
     def start(self, stop: threading.Event) -> None:
         # Two threads, so that a slow file store holds up no job.
@@ -58,16 +61,27 @@ class Sweeper:
         clear_abandoned(self._settings.scratch)
         now = self._jobs.now()
         if self._settings.retention_days:
-            cutoff = now - self._settings.retention_days * 86_400
-
-            def is_old(record: JobRecord) -> bool:
-                return record.job.state not in OPEN and record.job.end_time.ToMicroseconds() / 1e6 < cutoff
-
-            for job_id in self._jobs.members(ENDED, before=cutoff, limit=_AT_A_TIME):
-                with suppress(*_OVERTAKEN):
-                    if is_old(self._jobs.remove(job_id, only_if=is_old)):
-                        log("audit", caller="retention", action="DeleteJob", job_ids=[job_id], code="OK")
+            self._expire(now - self._settings.retention_days * 86_400)
         self._services.tidy(*self._jobs.members(LITTER, before=now, limit=_AT_A_TIME))
+
+    def _expire(self, cutoff: float) -> None:
+        """A study's jobs go together, or one that was rightly passed over would come to stand for it."""
+
+        def is_old(record: JobRecord) -> bool:
+            return record.job.state not in OPEN and record.job.end_time.ToMicroseconds() / 1e6 < cutoff
+
+        if time.monotonic() - self._round_began > _ROUND_S:
+            self._round_began, self._looked_up_to = time.monotonic(), -1.0
+        ended = self._jobs.members(ENDED, after=self._looked_up_to, before=cutoff, limit=_AT_A_TIME)
+        for job_id, end in ended.items():
+            with suppress(*_OVERTAKEN):
+                records = history.study_records(self._jobs, self._jobs.get(job_id).job.study_instance_uid)
+                current = history.succession(record.job for record in records)[-1:]
+                if all(map(is_old, records)):
+                    for old in sorted((record.job.id for record in records), key=current.__contains__):
+                        if is_old(self._jobs.remove(old, only_if=is_old)):
+                            log("audit", caller="retention", action="DeleteJob", job_ids=[old], code="OK")
+            self._looked_up_to = end
 
     @staticmethod
     def _repeat(chore: Callable[[], None], stop: threading.Event) -> None:

@@ -1,6 +1,7 @@
 """The Celery worker: a parent that takes messages, and a child process for each study in hand."""
 
 import ctypes
+import logging
 import multiprocessing
 import os
 import signal
@@ -40,7 +41,7 @@ def run_worker(settings: WorkerSettings) -> int:
     check_device(bundle, settings.device)
     FileStore(settings.store)
     concurrency = settings.concurrency or (1 if settings.device is Device.CUDA else cores())
-    stopping = multiprocessing.RawValue(ctypes.c_bool)
+    stopping, broken = (multiprocessing.RawValue(ctypes.c_bool) for _ in range(2))
     app = celery_app(settings)
 
     @cache
@@ -61,6 +62,15 @@ def run_worker(settings: WorkerSettings) -> int:
             threading.Thread(target=_report_crash, args=report, daemon=True).start()
 
     def screen(task: Any, job_id: str) -> None:
+        try:
+            runner()
+        except Exception as error:
+            # It would drop every message that it takes. The sweep sends this one again.
+            log("the models cannot be opened", logging.CRITICAL, error=error, cause=str(error))
+            if not broken.value:
+                broken.value = True
+                os.kill(os.getppid(), signal.SIGTERM)
+            return
         # A signal to the whole process group is the parent's to act on.
         previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
         try:
@@ -100,7 +110,7 @@ def run_worker(settings: WorkerSettings) -> int:
             without_heartbeat=True,
         )
         worker.start()
-    return int(worker.exitcode or 0)
+    return int(worker.exitcode or broken.value)
 
 
 def _open_runner(bundle: Bundle, settings: WorkerSettings, *, threads: int) -> Runner:

@@ -2,14 +2,11 @@
 
 import errno
 import hashlib
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import pydicom
 
 from bilatera.atomic import sync
 from bilatera.dicom.header import ImageHeader, read_header
@@ -23,18 +20,12 @@ from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
 
-# What a PACS may write anew each time that it sends an image.
-_STAMPS = (
-    *("InstanceCoercionDateTime", "OriginalAttributesSequence", "ContributingEquipmentSequence"),
-    *("RetrieveAETitle", "InstanceAvailability", "DataSetTrailingPadding"),
-    *("NumberOfStudyRelatedSeries", "NumberOfStudyRelatedInstances", "ModalitiesInStudy"),
-)
-
 
 @dataclass
 class Tally:
     """What has come of a study that is being pulled."""
 
+    by_move: bool
     objects: int = 0
     mammograms: int = 0
 
@@ -45,30 +36,32 @@ class Arrivals:
         self.expected: dict[str, Tally] = {}
 
     @contextmanager
-    def expecting(self, uid: str) -> Iterator[Tally]:
-        self.expected[uid] = Tally()
+    def expecting(self, uid: str, *, by_move: bool) -> Iterator[Tally]:
+        self.expected[uid] = Tally(by_move)
         try:
             yield self.expected[uid]
         finally:
             del self.expected[uid]
 
-    def take(self, path: Path, sop_class: str, *, pulled: bool = False) -> str:
+    def take(self, path: Path, sop_class: str, *, pulled: bool | None) -> str:
         """Keep a mammogram, on disk by the time this returns, or discard anything else.
 
+        Where the sender does not say whether it was `pulled`, it was if its study is being moved.
         Returns the study's UID. Raises `InputError` for a mammogram that no study can be found for.
         """
         try:
             header = _header(path, sop_class)
             tally = self.expected.get(header.study_uid)
+            pulled = bool(tally and tally.by_move) if pulled is None else pulled
             if header.mammography:
-                self._keep(path, header, pulled=pulled or bool(tally))
+                self._keep(path, header, pulled=pulled)
             else:
                 self._studies.prolong(header.study_uid)
         except Exception:
             self._metrics.objects.labels("refused").inc()
             raise
         self._metrics.objects.labels("kept" if header.mammography else "discarded").inc()
-        if tally:
+        if tally and pulled:
             tally.objects += 1
             tally.mammograms += header.mammography
         return header.study_uid
@@ -82,7 +75,9 @@ class Arrivals:
         if self._spool.free_mb() < self._min_free_mb:
             raise OSError(errno.ENOSPC, "the spool's disk is nearly full")
         sync(path)
-        self._studies.add(path, f"{_identity(path)}.dcm", header, pulled=pulled)
+        with path.open("rb") as file:
+            name = f"{hashlib.file_digest(file, 'sha256').hexdigest()}.dcm"
+        self._studies.add(path, name, header, pulled=pulled)
 
 
 def _header(path: Path, sop_class: str) -> ImageHeader:
@@ -94,22 +89,3 @@ def _header(path: Path, sop_class: str) -> ImageHeader:
     if not header.study_uid and (header.mammography or sop_class in BREAST_ONLY):
         raise InputError("a damaged header, or no StudyInstanceUID")
     return header
-
-
-def _identity(path: Path) -> str:
-    """Equal for each sending of one image.
-
-    Otherwise a PACS that stamps what it sends, and sends a study again whenever it grows, would get a
-    new result for every result.
-    """
-    content = path.read_bytes()
-    try:
-        dataset = pydicom.dcmread(io.BytesIO(content))
-        for tag in [tag for tag in dataset.keys() if tag.is_private]:  # noqa: SIM118
-            del dataset[tag]
-        for keyword in _STAMPS:
-            dataset.pop(keyword, None)
-        dataset.save_as(unstamped := io.BytesIO())
-    except Exception:  # pydicom raises every kind of error on a damaged file, which screening will name
-        return hashlib.sha256(content).hexdigest()
-    return hashlib.sha256(unstamped.getbuffer()).hexdigest()

@@ -33,6 +33,8 @@ _MOVE_REPLY_S = 900
 
 
 class DimsePeer:
+    moves = True
+
     def __init__(self, address: DimseAddress, ae_title: str, tls: ssl.SSLContext) -> None:
         self._address, self._ae_title, self._tls = address, ae_title, tls
 

@@ -1,5 +1,6 @@
 """Result objects from when they are made until the PACS has them, and which editions each study has had."""
 
+import json
 import logging
 import sqlite3
 import time
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from bilatera.atomic import write_atomically
-from bilatera.jobs.history import assessed
+from bilatera.jobs.history import assessed, covers
 from bilatera.jobs.logs import log
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.peer import Peer
@@ -27,14 +28,14 @@ class Outbox:
         self.kinds = parse_kinds(settings.send_objects)
         with spool.transaction():
             spool.rows("UPDATE outbox SET send_at = 0")
-            for kind in set(Kind) - set(self.kinds):
-                spool.remove("outbox", "kind = ? AND destination = ?", [kind, self._destination])
             self._settle_held(settings.held_results)
+            for kind in set(Kind) - set(self.kinds):
+                self._remake_without(kind)
 
     def edition(self, study: sqlite3.Row, result: pb.StudyResult, seed: str) -> Edition | None:
         """None for a result that the destination has had: a PACS may answer each one by sending the study."""
         editions = self._spool.rows("SELECT * FROM editions WHERE study = ? ORDER BY number", [study["uid"]])
-        # A correction that is undone brings an older job back, whose result must then be sent anew.
+        # Only the last counts: a correction that is undone brings back a result that must be sent anew.
         same = (
             editions[-1] if editions and editions[-1]["seed"] == f"{seed} {editions[-1]['number']}" else None
         )
@@ -47,7 +48,7 @@ class Outbox:
             return Edition(seed, created, number)
         last = standing[-1]
         earlier = Edition(last["seed"], _time(last["created"]), last["number"])
-        return Edition(seed, created, number, earlier, assessed(result) >= set(last["assessed"].split()))
+        return Edition(seed, created, number, earlier, covers(result, json.loads(last["assessed"])))
 
     def put(
         self,
@@ -66,7 +67,7 @@ class Outbox:
                 write_atomically(draft, made.content)
             with spool.transaction():
                 if self._settle(study, final=final) and edition:
-                    views, since = " ".join(assessed(result)), study["owed_since"] or time.time()
+                    views, since = json.dumps(assessed(result)), study["owed_since"] or time.time()
                     identity = (uid, edition.number, edition.seed, edition.created.timestamp())
                     spool.rows(
                         "REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -92,6 +93,8 @@ class Outbox:
         )
         if not due:
             return False
+        # An object that breaks the connection must not be the first for ever.
+        spool.rows("UPDATE outbox SET send_at = ? WHERE file = ?", [time.time(), due[0]["file"]])
         refusals = peer.store([spool.folder / "outbox" / row["file"] for row in due])
         for refusal, row in zip(refusals, due, strict=False):
             self._metrics.deliveries.labels("refused" if refusal else "stored").inc()
@@ -121,6 +124,16 @@ class Outbox:
             )
         )
 
+    def _remake_without(self, kind: Kind) -> None:
+        """A result that is still undelivered goes in the types that are now wanted."""
+        unwanted, values = "kind = ?1 AND destination = ?2", [kind, self._destination]
+        self._spool.rows(
+            "UPDATE studies SET destination = ?2, again = 1, owed_since = touched, check_at = 0 "
+            f"WHERE uid IN (SELECT study FROM outbox WHERE {unwanted})",
+            values,
+        )
+        self._spool.remove("outbox", unwanted, values)
+
     def _settle_held(self, choice: str) -> None:
         """A stored object cannot be taken back, so it goes to a new destination only on request."""
         spool, here = self._spool, self._destination
@@ -128,7 +141,8 @@ class Outbox:
             for table in ("outbox", "studies"):
                 spool.rows(f"UPDATE {table} SET destination = ? WHERE destination != ''", [here])
         elif choice == "drop":
-            spool.withdraw("destination != ?", [here])
+            spool.rows("UPDATE editions SET destination = '' WHERE destination != ?", [here])
+            spool.remove("outbox", "destination != ?", [here])
             spool.rows(
                 "UPDATE studies SET destination = '', owed_since = NULL, check_at = NULL "
                 "WHERE destination != ?",

@@ -21,6 +21,9 @@ class Matches:
 class Peer(Protocol):
     """Every method raises `Outage` while the PACS is away, and `SetupError` if it will not serve us."""
 
+    moves: bool
+    """Whether retrieved objects come to the DICOM port."""
+
     def find(self, keys: Mapping[str, str], *, enough: int = MAX_MATCHES) -> Matches:
         """The studies that match, with their `RETURN_KEYS`. The list is cut short at `enough`."""
 

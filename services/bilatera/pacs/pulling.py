@@ -141,15 +141,21 @@ class Pulling:
         if self._studies.is_tight():
             raise Outage("the spool's disk is nearly full")
         self._next_study_at = time.monotonic() + self._study_s
-        with self._arrivals.expecting(uid) as tally:
-            sent = peer.retrieve(uid)
+        began = time.time()
+        with self._arrivals.expecting(uid, by_move=peer.moves) as tally:
+            try:
+                sent = peer.retrieve(uid)
+            except Outage as outage:
+                # If the PACS still answers, the fault is this study's.
+                peer.find({"StudyInstanceUID": uid})
+                raise InputError(str(outage)) from outage
             if tally.objects < max(sent, 1):
                 raise InputError(
                     f"{tally.objects} of {sent} objects came; does the PACS send to this bridge?"
                 )
             if not tally.mammograms:
                 return None
-            self._studies.release(uid, batch=order.batch, deliver=order.deliver)
+            self._studies.release(uid, since=began, batch=order.batch, deliver=order.deliver)
             gives_up_at = time.monotonic() + _TURN_S
             while (row := self._studies.get(uid)) and row["batch"]:
                 if time.monotonic() > gives_up_at:

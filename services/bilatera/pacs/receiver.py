@@ -38,6 +38,8 @@ class Receiver:
         self._callers = parse_callers(settings.allowed_callers)
         self._last_study = WeakKeyDictionary[Association, str]()
         self._last_data: dict[str, float] = {}
+        # The callers that are known to say which C-MOVE an object answers.
+        self._name_originators: set[str] = set()
         self._entity = ApplicationEntity(settings.ae_title)
         self._entity.add_supported_context(_VERIFICATION)
         self._entity.require_called_aet = True
@@ -123,19 +125,21 @@ class Receiver:
             self._last_data[study] = time.monotonic()
 
     def _on_store(self, event: Event) -> int | Dataset:
-        moved_by = getattr(event.request, "MoveOriginatorApplicationEntityTitle", None)
+        caller = event.assoc.requestor.ae_title
+        moved_by = getattr(event.request, "MoveOriginatorApplicationEntityTitle", None) or ""
+        if pulled := moved_by.strip() == self._settings.ae_title:
+            self._name_originators.add(caller)
         try:
             self._last_study[event.assoc] = self._arrivals.take(
                 event.dataset_path,
                 event.context.abstract_syntax,
-                pulled=(moved_by or "").strip() == self._settings.ae_title,
+                pulled=pulled if moved_by or caller in self._name_originators else None,
             )
         except Exception as error:
             status = Dataset()
             status.Status = _CANNOT_UNDERSTAND if isinstance(error, InputError) else _OUT_OF_RESOURCES
             cause = str(error) if isinstance(error, InputError) else getattr(error, "strerror", None)
             status.ErrorComment = (cause or "the spool cannot be written")[:64]
-            caller = event.assoc.requestor.ae_title
             log("object refused", logging.ERROR, error=error, calling=caller, cause=status.ErrorComment)
             return status
         return 0

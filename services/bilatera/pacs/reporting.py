@@ -1,6 +1,5 @@
 """Waits for the results that are owed to a PACS, and puts their objects in the outbox."""
 
-import hashlib
 import logging
 import sqlite3
 import time
@@ -15,7 +14,7 @@ from bilatera.jobs.logs import log
 from bilatera.pacs.outbox import Outbox
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
-from bilatera.report.dicom.objects import result_objects
+from bilatera.report.dicom.objects import result_objects, substance
 from bilatera.stages.outcome import unscreened_result
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
@@ -54,9 +53,9 @@ class Reporting:
         if not job.HasField("result"):
             return
         # A failed job is watched for as long as its images are kept, since it may be retried.
-        seed, final = f"{job.id} {job.state}", job.state == api.JOB_STATE_DONE
+        final = job.state == api.JOB_STATE_DONE
         try:
-            self._report(row, job.result, seed, final=final)
+            self._report(row, job.result, final=final)
         except Exception as error:
             lost = isinstance(error, ServiceError) and error.code is grpc.StatusCode.DATA_LOSS
             if isinstance(error, OSError | sqlite3.Error | ServiceError) and not lost:
@@ -64,19 +63,18 @@ class Reporting:
             log("result objects could not be made", logging.ERROR, error=error, job_id=job.id)
             cause = "its result could not be written as DICOM; read it with `bilatera results`"
             failure = unscreened_result(self._study(row), job.result.bundle, failure=cause, identifiers=False)
-            self._report(row, failure, f"{seed} unwritten", final=final)
+            self._report(row, failure, final=final)
 
     def _report_refusal(self, row: sqlite3.Row) -> None:
         study = replace(self._study(row), refusal=pb.REFUSAL_OVER_LIMIT, refusal_reason=row["refusal"])
         result = unscreened_result(study, self._client.bundle().bundle, identifiers=False)
-        names = sorted(file.source.path.name for file in study.files)
-        self._report(row, result, hashlib.sha256(" ".join(names).encode()).hexdigest(), final=True)
+        self._report(row, result, final=True)
 
-    def _report(self, row: sqlite3.Row, result: pb.StudyResult, seed: str, *, final: bool) -> None:
-        edition, objects = self._outbox.edition(row, result, seed), []
-        if edition:
+    def _report(self, row: sqlite3.Row, result: pb.StudyResult, *, final: bool) -> None:
+        study, objects = self._study(row), []
+        if edition := self._outbox.edition(row, result, substance(result, study)):
             read_map = partial(self._client.fetch, row["job"])
-            objects = result_objects(result, self._study(row), edition, read_map, self._outbox.kinds)
+            objects = result_objects(result, study, edition, read_map, self._outbox.kinds)
         if edition or row["owed_since"] or final:
             self._outbox.put(row, result, edition, objects, final=final)
 

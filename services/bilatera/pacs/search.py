@@ -77,14 +77,16 @@ class Search:
             halves = [(a, b, self._find(keys | _timed(a, b))) for a, b in ((start, middle), (middle, end))]
             queries += len(halves)
             more = {_uid(study): study for *_, half in halves for study in half.studies}
-            if answer.cut_short or not more.keys() <= set(map(_uid, answer.studies)):
+            if any(_strays(*half) for half in halves):
+                whole = False
+            elif answer.cut_short or not more.keys() <= set(map(_uid, answer.studies)):
                 doubtful += halves
                 # No range of times finds a study that has none.
                 whole = whole and None not in times
             studies |= more
         wanted = sorted(uid for uid, study in studies.items() if self._belongs(study, day))
         return Found(
-            1, wanted, "" if whole else f"{day}: the PACS would not list every study; raise its limit"
+            1, wanted, "" if whole else f"{day}: the PACS may not have listed every study; raise its limit"
         )
 
     def _belongs(self, study: Dataset, day: date) -> bool:
@@ -112,6 +114,12 @@ def _seconds(study: Dataset) -> int | None:
         return None
     digits = digits.ljust(6, "0")
     return int(digits[:2]) * 3600 + int(digits[2:4]) * 60 + int(digits[4:6])
+
+
+def _strays(start: int, end: int, answer: Matches) -> bool:
+    """Whether the PACS has ignored the span, so that nothing can be learnt from splitting it."""
+    times = map(_seconds, answer.studies)
+    return any(time is not None and not start - 3600 <= time <= end + 3600 for time in times)
 
 
 def _timed(start: int, end: int) -> dict[str, str]:

@@ -135,12 +135,6 @@ class Spool:
         gone = self.rows(f"DELETE FROM {table} WHERE {condition} RETURNING file", values)
         self._litter += [self.folder / table / row["file"] for row in gone]
 
-    def withdraw(self, condition: str, values: Sequence[object]) -> None:
-        """Within a transaction: take objects out of the outbox unsent, and forget their editions."""
-        unsent = f"SELECT study, edition FROM outbox WHERE {condition}"
-        self.rows(f"DELETE FROM editions WHERE (study, number) IN ({unsent})", values)
-        self.remove("outbox", condition, values)
-
     def free_mb(self) -> float:
         return shutil.disk_usage(self.folder).free / 2**20
 

@@ -34,8 +34,7 @@ class Studies:
         view = None if header.exclusion or header.raw else f"{header.side}-{header.view}"
         with spool.transaction():
             now = time.time()
-            if not (spool.value("SELECT 1 FROM images WHERE file = ?", [name]) and self._path(name).exists()):
-                spool.adopt(synced, "images", name)
+            spool.adopt(synced, "images", name)
             spool.rows(
                 "REPLACE INTO images VALUES (?, ?, ?, ?, ?)", [name, uid, header.sop_instance_uid, view, now]
             )
@@ -57,9 +56,11 @@ class Studies:
             [time.time(), uid],
         )
 
-    def release(self, uid: str, *, batch: str, deliver: bool) -> None:
-        """A pulled study is whole."""
+    def release(self, uid: str, *, since: float, batch: str, deliver: bool) -> None:
+        """A pulled study is whole. What has not come `since` the pull began, the PACS has withdrawn."""
         with self._spool.transaction():
+            if not self._spool.value("SELECT live FROM studies WHERE uid = ?", [uid]):
+                self._spool.remove("images", "study = ? AND received < ?", [uid, since])
             self._spool.rows(
                 "UPDATE studies SET revision = revision + 1, batch = ?, again = again OR ? WHERE uid = ?",
                 [batch, deliver, uid],
@@ -127,7 +128,8 @@ class Studies:
                 uid = row["uid"]
                 for name, _, received in json.loads(row["job_images"]):
                     spool.remove("images", "file = ? AND received = ?", [name, received])
-                spool.withdraw("study = ?", [uid])
+                spool.remove("outbox", "study = ?", [uid])
+                spool.rows("UPDATE editions SET destination = '' WHERE study = ?", [uid])
                 spool.rows(
                     "UPDATE studies SET job = '', job_images = '[]', check_at = NULL WHERE uid = ?", [uid]
                 )

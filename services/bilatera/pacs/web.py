@@ -14,7 +14,7 @@ from dicomweb_client.web import DICOMwebClient
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian
 
-from bilatera.dicom.dataset import text
+from bilatera.dicom.dataset import text, values
 from bilatera.dicom.kind import is_mammography
 from bilatera.errors import InputError, Outage, SetupError
 from bilatera.pacs.addresses import WebAddress
@@ -28,6 +28,8 @@ _PASSING = (408, 429, 502, 503, 504)
 
 
 class WebPeer:
+    moves = False
+
     def __init__(self, address: WebAddress, settings: BridgeSettings, arrivals: Arrivals) -> None:
         self._url, self._settings, self._arrivals = address.url, settings, arrivals
         self._authorization()
@@ -81,8 +83,11 @@ class WebPeer:
                     body = opening.encode() + file.read_bytes() + closing.encode()
                     reply = session.post(f"{self._url}/studies", body, headers=headers, timeout=_TIMEOUT_S)
                     reply.raise_for_status()
-                # A login page comes with status 200 too. PS3.18 10.5.3.3 lists what was stored in 00081199.
-                stored = file.stem in reply.text and "00081199" in reply.text
+                    # PS3.18 10.5.3.3. A login page, or a list of failures, may come with a good status too.
+                    stored = file.stem in [
+                        text(instance, "ReferencedSOPInstanceUID")
+                        for instance in values(_dataset(reply.json()), "ReferencedSOPSequence")
+                    ]
                 yield "" if stored else "its answer to STOW-RS does not list the object as stored"
             except InputError as error:
                 yield str(error)

@@ -62,6 +62,12 @@ class Child:
         self._clear_leftovers()
         self._started = time.monotonic()
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
+
+        def prepare() -> None:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            # Ctrl-C reaches the whole group, and would stop Redis under the worker.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
         with self.log_file.open("ab") as output:
             self.process = subprocess.Popen(
                 self.program.command,
@@ -70,7 +76,7 @@ class Child:
                 stdout=output,
                 stderr=output,
                 pass_fds=self._pass_fds,
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=prepare,
             )
 
     def _clear_leftovers(self) -> None:

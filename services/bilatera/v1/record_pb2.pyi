@@ -10,7 +10,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobRecord(_message.Message):
-    __slots__ = ("format_version", "job", "sequence", "images_digest", "study_name", "files", "fallback", "opened_at", "announced_at", "lease", "lease_ends_at", "lost_workers")
+    __slots__ = ("format_version", "job", "sequence", "images_digest", "study_name", "files", "fallback", "opened_at", "announced_at", "lease", "lease_ends_at", "lost_workers", "sent_at")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class JobRecord(_message.Message):
     LEASE_FIELD_NUMBER: _ClassVar[int]
     LEASE_ENDS_AT_FIELD_NUMBER: _ClassVar[int]
     LOST_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    SENT_AT_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     job: _service_pb2.Job
     sequence: int
@@ -35,7 +36,8 @@ class JobRecord(_message.Message):
     lease: str
     lease_ends_at: float
     lost_workers: int
-    def __init__(self, format_version: _Optional[int] = ..., job: _Optional[_Union[_service_pb2.Job, _Mapping]] = ..., sequence: _Optional[int] = ..., images_digest: _Optional[str] = ..., study_name: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., fallback: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., opened_at: _Optional[float] = ..., announced_at: _Optional[float] = ..., lease: _Optional[str] = ..., lease_ends_at: _Optional[float] = ..., lost_workers: _Optional[int] = ...) -> None: ...
+    sent_at: float
+    def __init__(self, format_version: _Optional[int] = ..., job: _Optional[_Union[_service_pb2.Job, _Mapping]] = ..., sequence: _Optional[int] = ..., images_digest: _Optional[str] = ..., study_name: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., fallback: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., opened_at: _Optional[float] = ..., announced_at: _Optional[float] = ..., lease: _Optional[str] = ..., lease_ends_at: _Optional[float] = ..., lost_workers: _Optional[int] = ..., sent_at: _Optional[float] = ...) -> None: ...
 
 class StoredFile(_message.Message):
     __slots__ = ("start", "sha256")

@@ -36,7 +36,7 @@ JOB_STATE_FAILED: JobState
 JOB_STATE_CANCELLED: JobState
 
 class Job(_message.Message):
-    __slots__ = ("id", "study_instance_uid", "state", "priority", "batches", "submit_time", "end_time", "attempts", "steps", "result", "current_job_id", "replaces_job_id")
+    __slots__ = ("id", "study_instance_uid", "state", "priority", "batches", "submit_time", "end_time", "attempts", "steps", "result", "current_job_id", "replaces_job_id", "latest_job_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +49,7 @@ class Job(_message.Message):
     RESULT_FIELD_NUMBER: _ClassVar[int]
     CURRENT_JOB_ID_FIELD_NUMBER: _ClassVar[int]
     REPLACES_JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    LATEST_JOB_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     study_instance_uid: str
     state: JobState
@@ -61,7 +62,8 @@ class Job(_message.Message):
     result: _result_pb2.StudyResult
     current_job_id: str
     replaces_job_id: str
-    def __init__(self, id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., priority: _Optional[_Union[Priority, str]] = ..., batches: _Optional[_Iterable[str]] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ..., steps: _Optional[_Iterable[str]] = ..., result: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., current_job_id: _Optional[str] = ..., replaces_job_id: _Optional[str] = ...) -> None: ...
+    latest_job_id: str
+    def __init__(self, id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., priority: _Optional[_Union[Priority, str]] = ..., batches: _Optional[_Iterable[str]] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ..., steps: _Optional[_Iterable[str]] = ..., result: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., current_job_id: _Optional[str] = ..., replaces_job_id: _Optional[str] = ..., latest_job_id: _Optional[str] = ...) -> None: ...
 
 class SubmitStudyRequest(_message.Message):
     __slots__ = ("start", "file", "chunk")

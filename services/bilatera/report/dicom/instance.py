@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian
 
@@ -16,7 +18,7 @@ from bilatera.report.dicom import statements
 from bilatera.report.dicom.edition import Edition, Kind
 from bilatera.v1 import result_pb2 as pb
 
-_REQUIRED = (
+IDENTIFYING = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
 )
@@ -71,7 +73,7 @@ def new_instance(subject: Subject, kind: Kind, sop_class: str, modality: str, nu
             datetime.strptime(text(subject.lead, "TimezoneOffsetFromUTC"), "%z").tzinfo
         )
     dataset = item(
-        **dict.fromkeys(_REQUIRED),
+        **dict.fromkeys(IDENTIFYING),
         SOPClassUID=sop_class,
         SOPInstanceUID=subject.uid(kind, number),
         InstanceNumber=number,
@@ -86,8 +88,12 @@ def new_instance(subject: Subject, kind: Kind, sop_class: str, modality: str, nu
     for event in ("Series", "Content", "InstanceCreation"):
         setattr(dataset, f"{event}Date", f"{created:%Y%m%d}")
         setattr(dataset, f"{event}Time", f"{created:%H%M%S}")
-    for keyword in (*_REQUIRED, *_OPTIONAL):
-        if text(subject.lead, keyword):
+    for keyword in (*IDENTIFYING, *_OPTIONAL):
+        element = subject.lead.get_item(keyword) if keyword in subject.lead else None
+        if isinstance(element, RawDataElement) and (vr := dictionary_VR(keyword)) in ("PN", "LO", "SH"):
+            # The very bytes, since decoding and encoding would change those that pydicom does not know.
+            dataset.add_new(keyword, vr, element.value)
+        elif text(subject.lead, keyword):
             dataset.add(copy.deepcopy(subject.lead[keyword]))
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian

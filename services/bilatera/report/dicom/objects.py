@@ -1,5 +1,6 @@
 """Makes all of a result's DICOM objects."""
 
+import hashlib
 import io
 import warnings
 from collections.abc import Callable, Collection, Iterator
@@ -16,7 +17,7 @@ from bilatera.intake.study import Study, StudyFile
 from bilatera.report.dicom.cad_sr import cad_sr
 from bilatera.report.dicom.captures import captures
 from bilatera.report.dicom.edition import Edition, Kind
-from bilatera.report.dicom.instance import Subject
+from bilatera.report.dicom.instance import IDENTIFYING, Subject
 from bilatera.report.dicom.measurement_report import measurement_report
 from bilatera.v1 import result_pb2 as pb
 
@@ -41,12 +42,26 @@ def result_objects(
     objects = []
     # pydicom would warn of each flaw in the attributes that are copied, and quote it.
     with warnings.catch_warnings(action="ignore"):
-        for subject in _subjects(result, study, edition):
-            suffix = f"-{subject.patient + 1}" if subject.patient else ""
+        for patient, (lead, images) in enumerate(_women(result, study)):
+            subject = Subject(result, edition, lead, images, patient)
+            suffix = f"-{patient + 1}" if patient else ""
             for kind, name, dataset in _datasets(subject, study, read_map, kinds):
                 dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
                 objects.append(ResultObject(name + suffix, kind, dataset.SOPInstanceUID, file.getvalue()))
     return objects
+
+
+def substance(result: pb.StudyResult, study: Study) -> str:
+    """A digest of what the objects would say, and of whom. It seeds their UIDs.
+
+    It is equal for each sending of a study, whatever the transfer syntax or the stamps of a PACS.
+    """
+    images = {(one.id, one.sop_instance_uid) for one in result.images if one.use != pb.IMAGE_USE_SKIPPED}
+    findings = [stage.SerializeToString(deterministic=True) for stage in result.stages]
+    with warnings.catch_warnings(action="ignore"):
+        women = [[text(lead, key) for key in IDENTIFYING] for lead, _ in _women(result, study)]
+    making = (result.status, result.refusal, result.bundle.sha256, result.software_version)
+    return hashlib.sha256(repr((making, sorted(images), findings, women)).encode()).hexdigest()
 
 
 def _datasets(
@@ -61,8 +76,8 @@ def _datasets(
             yield Kind.CAPTURES, name, capture
 
 
-def _subjects(result: pb.StudyResult, study: Study, edition: Edition) -> Iterator[Subject]:
-    """A study that holds several women is refused, and each of them gets a report saying so."""
+def _women(result: pb.StudyResult, study: Study) -> Iterator[tuple[Dataset, dict[str, Dataset]]]:
+    """Each one's `lead` and `images`. A study that holds several is refused, and each is told so."""
     latest: dict[object, StudyFile] = {}
     for file in study.files:
         if file.header.mammography and file.header.study_uid and not file.picture:
@@ -73,7 +88,7 @@ def _subjects(result: pb.StudyResult, study: Study, edition: Edition) -> Iterato
         if not used or file.header.sop_instance_uid in used:
             mixed = study.refusal == pb.REFUSAL_MIXED_PATIENTS
             women.setdefault(file.header.patient_id if mixed else "", []).append(file)
-    for patient, (_, files) in enumerate(sorted(women.items())):
+    for _, files in sorted(women.items()):
         headers = {file: _header(file) for file in files}
         lead = max(files, key=lambda f: (not f.header.exclusion, f.header.revised, f.source.modified))
         images = {
@@ -81,7 +96,7 @@ def _subjects(result: pb.StudyResult, study: Study, edition: Edition) -> Iterato
             for header in headers.values()
             if all(text(header, key) for key in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID"))
         }
-        yield Subject(result, edition, headers[lead], images, patient)
+        yield headers[lead], images
 
 
 def _header(file: StudyFile) -> Dataset:
@@ -92,7 +107,9 @@ def _header(file: StudyFile) -> Dataset:
 def _pixels(study: Study, record: pb.ImageRecord) -> Image:
     """From the copy that was screened, which is the latest sound one."""
     for file in study.candidates:
-        if (file.header.sop_instance_uid, file.source.name) == (record.sop_instance_uid, record.file_name):
+        if (file.header.sop_instance_uid or file.source.name) == (
+            record.sop_instance_uid or record.file_name
+        ):
             with suppress(InputError), file.source.open() as stream:
                 return read_pixels(stream)
     raise InputError(f"{record.file_name} can no longer be read; screen the study again")
