@@ -1,6 +1,9 @@
 PYTHON ?= python3
 STATE ?= out/state
 PORT ?= 50051
+IMAGE ?= bilatera
+VARIANT ?= cpu
+TAG ?= $(shell sed -n 's/^appVersion: //p' helm/bilatera/Chart.yaml)$(if $(filter gpu,$(VARIANT)),-gpu)
 
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
@@ -10,7 +13,7 @@ PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc --proto_pat
 generate = $(PROTOC) --python_out $(1) --pyi_out $(1) proto/bilatera/v1/*.proto && \
 	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto proto/bilatera/v1/pacs.proto
 
-.PHONY: install install-gpu demo up redis test lint chaos bench proto constraints
+.PHONY: install install-gpu demo up image push redis test lint chaos bench proto constraints
 
 install: .venv/.everything $(TRITON_STUB)
 
@@ -25,6 +28,12 @@ demo: .venv/.serving
 
 up: .venv/.serving $(TRITON_STUB) redis
 	$(BIN)/bilatera up --state $(STATE) --port $(PORT) --triton
+
+image:
+	docker build --file deploy/Dockerfile --build-arg VARIANT=$(VARIANT) --tag $(IMAGE):$(TAG) .
+
+push: image
+	docker push $(IMAGE):$(TAG)
 
 redis: | $(BIN)/pip
 	@command -v redis-server > /dev/null || test -x .venv/redis/bin/redis-server || \

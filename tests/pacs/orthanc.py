@@ -19,11 +19,10 @@ from tests.support import program
 
 PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 LOGIN = ("bridge", "not a secret")
-GUIDE = (Path(__file__).parents[2] / "docs/pacs.md").read_text()
-# The guide's script, for our own results and for the studies that ask for it.
+# The shipped script, for our own results and for the studies that ask for it.
 FORWARDING = (
-    GUIDE.split("```lua")[1]
-    .split("```")[0]
+    (Path(__file__).parents[2] / "deploy/compose/forward.lua")
+    .read_text()
     .replace(
         "tags['Modality'] == 'MG'",
         "tags['InstitutionName'] == 'forward' or tags['Manufacturer'] == 'Bilatera'",

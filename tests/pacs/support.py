@@ -63,8 +63,8 @@ def is_listening(port):
 class Archive:
     """A C-STORE receiver. pynetdicom's, since dcmtk's cannot keep to loopback."""
 
-    def __init__(self, site, classes=None, tls=None):
-        self.objects, self.port = [], site.ports["spare"]
+    def __init__(self, port, classes=None, tls=None):
+        self.objects, self.port = [], port
         self.address = f"ARCHIVE@{HOST}:{self.port}"
         entity = AE("ARCHIVE")
         for name in classes or [context.abstract_syntax for context in AllStoragePresentationContexts]:

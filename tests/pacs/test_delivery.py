@@ -28,7 +28,7 @@ def predecessor(report):
 
 def test_a_late_or_corrected_image_gives_a_result_that_names_the_last(site):
     study = new_study("L-CC R-CC")
-    with Archive(site) as archive:
+    with Archive(site.ports["spare"]) as archive:
         site.start_bridge(send_to=archive.address)
         send(site, study["L-CC"])
         first = archive.report(study)
@@ -50,7 +50,7 @@ def test_a_late_or_corrected_image_gives_a_result_that_names_the_last(site):
 
 def test_a_corrected_side_and_its_undoing_each_replace_the_last_result(site):
     study = new_study("R-CC")
-    with Archive(site) as archive:
+    with Archive(site.ports["spare"]) as archive:
         site.start_bridge(send_to=archive.address)
         for number, side in enumerate("RLR", 1):
             send(site, changed(study["R-CC"], ImageLaterality=side))
@@ -61,7 +61,7 @@ def test_a_corrected_side_and_its_undoing_each_replace_the_last_result(site):
 
 def test_a_study_that_comes_back_stamped_and_with_our_results_starts_nothing(site):
     study = new_study()
-    with Archive(site) as archive:
+    with Archive(site.ports["spare"]) as archive:
         site.start_bridge(send_to=archive.address)
         send(site, study["L-CC"])
         archive.report(study)
@@ -89,7 +89,7 @@ def test_a_destination_gets_nothing_old_and_nothing_meant_for_another(site):
     until(lambda: len(spooled(site, "outbox")) == 3 and len(spooled(site)) == 1)
     assert gauge(site, "undelivered_results") == 1
     site.kill("pacs")
-    with Archive(site) as archive:
+    with Archive(site.ports["spare"]) as archive:
         site.start_bridge(send_to=archive.address, keep_days=0)
         send(site, new["L-CC"])
         archive.report(new)
@@ -104,7 +104,7 @@ def test_a_destination_gets_nothing_old_and_nothing_meant_for_another(site):
 
 def test_a_refused_or_cancelled_study_says_so_and_a_retry_replaces_that(site):
     refused, stopped = new_study(PresentationIntentType="FOR PROCESSING"), new_study()
-    with Archive(site) as archive:
+    with Archive(site.ports["spare"]) as archive:
         site.start_bridge(send_to=archive.address)
         send(site, refused["L-CC"])
         assert "NOT SCREENED (refused)" in impression(archive.report(refused))
@@ -123,14 +123,14 @@ def test_a_refused_or_cancelled_study_says_so_and_a_retry_replaces_that(site):
 
 def test_a_type_that_the_pacs_refuses_holds_up_no_other(site):
     study = new_study()
-    with Archive(site, classes=[CAPTURE]) as archive:
+    with Archive(site.ports["spare"], classes=[CAPTURE]) as archive:
         site.start_bridge(send_to=archive.address, send_objects="CAD-SR, captures")
         send(site, study["L-CC"])
         until(lambda: archive.objects and site.events("pacs", "object not delivered"))
         assert "send-objects" in site.events("pacs", "object not delivered")[0]["cause"]
         assert gauge(site, "undelivered_results") == 1
     site.kill("pacs")
-    with Archive(site) as later:
+    with Archive(site.ports["spare"]) as later:
         site.start_bridge(send_to=later.address, send_objects="tid1500")
         until_idle(site)
         assert [dataset.SOPClassUID for dataset in archive.objects + later.objects] == [CAPTURE, TID1500]
@@ -140,7 +140,7 @@ def test_results_go_over_tls_only_to_a_pacs_that_is_trusted(site, pki):
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=pki / "ca.pem")
     context.load_cert_chain(pki / "server.pem", pki / "server.key")
     context.verify_mode, study = ssl.CERT_REQUIRED, new_study()
-    with Archive(site, tls=context) as archive:
+    with Archive(site.ports["spare"], tls=context) as archive:
         own = {
             "send_to": f"tls://{archive.address}",
             "pacs_cert": pki / "ward-7.pem",

@@ -49,7 +49,7 @@ def test_a_live_study_overtakes_the_backlog_and_a_watcher_sees_every_step(servic
 
 
 def test_a_study_that_kills_its_process_fails_after_three_attempts_and_blocks_nobody(service):
-    service.start_worker(triton=service.triton_address)
+    service.start_worker(triton=service.triton_address, lease_s=30)
     poison = service.submit()
     held(service, poison)
     bystander = service.submit(service.study(QualityControlImage="YES"))

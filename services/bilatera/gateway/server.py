@@ -5,6 +5,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -19,6 +20,7 @@ from bilatera.gateway.pacs_service import PacsService
 from bilatera.gateway.service import ScreeningService
 from bilatera.inference.bundle import Bundle
 from bilatera.jobs.broker import celery_app
+from bilatera.jobs.certificates import CertificateExpiry
 from bilatera.jobs.files import FileStore
 from bilatera.jobs.logs import log
 from bilatera.jobs.metrics import BundleInfo, JobMetrics
@@ -68,6 +70,13 @@ def run_gateway(settings: GatewaySettings) -> None:
     _listen(server, settings)
     registry.register(capacity)
     registry.register(BundleInfo(bundle))
+    redis = urlsplit(settings.redis_url)
+    redis_address = (redis.hostname or "", redis.port or 6379) if redis.scheme == "rediss" else None
+    registry.register(
+        CertificateExpiry(
+            {"gateway": settings.tls_cert, "redis-client": settings.redis_cert}, {"redis": redis_address}
+        )
+    )
     start_http_server(settings.metrics_port, settings.metrics_host, registry)
 
     fault = _publish_health(capacity, checks, None)

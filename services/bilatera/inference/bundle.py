@@ -56,6 +56,8 @@ class Validation(_Record):
     auc_low: Fraction
     auc_high: Fraction
     population: str
+    score_shares: Annotated[tuple[Fraction, ...], Field(min_length=20, max_length=20)] | None = None
+    """The share of their breasts that scored up to 0.05, 0.10, ... 1. Drift is measured against it."""
 
 
 class StageEntry(_Record):

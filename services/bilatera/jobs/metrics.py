@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 
 from bilatera import __version__
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.signatures import Stage
+from bilatera.jobs.broker import QUEUES
 from bilatera.report import words
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
@@ -17,6 +19,7 @@ from bilatera.v1.record_pb2 import JobRecord
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 256)
 _WAITING_SECONDS = (1, 2, 5, 10, 30, 60, 300, 1800, 3600, 4 * 3600, 24 * 3600)
 _SCORES = tuple(step / 20 for step in range(1, 21))
+_CALLS = ("not_flagged", "flagged")
 
 
 class JobMetrics:
@@ -32,6 +35,7 @@ class JobMetrics:
         self.studies = counter("studies", "Jobs that ended", "outcome", "refusal")
         self.retries = counter("retries", "Jobs that were queued again", "cause")
         self.triton_errors = counter("triton_errors", "Calls to Triton that failed", "code")
+        self.calls = counter("calls", "Breasts that a validated stage has judged", "stage", "call")
         self.outage_seconds = counter("outage_seconds", "Time that studies spent waiting out an outage")
         self.stage_seconds = histogram("stage_seconds", "Time in each step of a study", "stage", _SECONDS)
         self.turnaround = histogram(
@@ -45,6 +49,12 @@ class JobMetrics:
             self.studies.labels(*labels)
         for cause in ("error", "crash", "lost_worker", "lost_message"):
             self.retries.labels(cause)
+        self.triton_errors.labels("UNAVAILABLE")
+        for stage, call in product(Stage, _CALLS):
+            self.calls.labels(stage, call)
+            self.scores.labels(stage)
+        for queue in QUEUES.values():
+            self.turnaround.labels(queue)
 
     def changed(self, record: JobRecord, *, cause: str = "") -> None:
         """Count a job that has just ended or, for a `cause`, been queued again."""
@@ -55,19 +65,32 @@ class JobMetrics:
         outcome = "cancelled" if job.state == api.JOB_STATE_CANCELLED else words.status(job.result)
         self.studies.labels(outcome, words.refusal(job.result)).inc()
         if job.state == api.JOB_STATE_DONE:
-            queue = api.Priority.Name(job.priority).removeprefix("PRIORITY_").lower()
+            queue = QUEUES[job.priority]
             self.turnaround.labels(queue).observe(job.end_time.ToMicroseconds() / 1e6 - record.opened_at)
         for stage in job.result.stages:
             for breast in (stage.left, stage.right):
                 if breast.HasField("score"):
                     self.scores.labels(stage.name).observe(breast.score)
+                if breast.HasField("flagged"):
+                    self.calls.labels(stage.name, _CALLS[breast.flagged]).inc()
 
 
 class BundleInfo(Collector):
     def __init__(self, bundle: Bundle) -> None:
         self._labels = {"name": bundle.manifest.name, "sha256": bundle.sha256, "version": __version__}
+        self._stages = bundle.manifest.stages
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("bilatera_bundle_info", "The loaded bundle", labels=list(self._labels))
         info.add_metric(list(self._labels.values()), 1)
         yield info
+        shares = GaugeMetricFamily(
+            "bilatera_validation_score_share",
+            "The validation's share of scores up to le",
+            labels=["stage", "le"],
+        )
+        for stage, entry in self._stages.items():
+            if entry.validation and entry.validation.score_shares:
+                for edge, share in zip(_SCORES, entry.validation.score_shares, strict=True):
+                    shares.add_metric([stage, str(edge)], share)
+        yield shares

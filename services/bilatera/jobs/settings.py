@@ -152,6 +152,8 @@ class WorkerSettings(Settings):
     """The port of /metrics, which covers all of the worker's processes."""
     concurrency: PositiveInt | None = None
     """Studies at a time: one a core by default, and one with cuda."""
+    threads: PositiveInt | None = None
+    """Threads for each study: its share of the cores by default."""
     device: Device = Device.CPU
     """Where the models run when there is no Triton."""
     triton: Annotated[str, Field(pattern=r"^[^/]+:\d+$")] | None = None

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import cv2
+from billiard import util
 from billiard.process import current_process
 from celery import signals
 from celery.worker.request import Request
@@ -26,6 +27,7 @@ from bilatera.inference.triton import TritonRunner, TritonTls
 from bilatera.jobs import lifecycle
 from bilatera.jobs.attempt import Attempt
 from bilatera.jobs.broker import QUEUES, TASK, celery_app
+from bilatera.jobs.certificates import CertificateExpiry
 from bilatera.jobs.files import FileStore
 from bilatera.jobs.logs import log
 from bilatera.jobs.metrics import BundleInfo, JobMetrics
@@ -51,7 +53,7 @@ def run_worker(settings: WorkerSettings) -> int:
 
     @cache
     def runner() -> Runner:
-        return _open_runner(bundle, settings, threads=max(1, cores() // concurrency))
+        return _open_runner(bundle, settings, threads=settings.threads or max(1, cores() // concurrency))
 
     class Watched(Request):  # type: ignore[misc]
         def on_failure(self, exc_info: Any, *arguments: Any, **options: Any) -> None:
@@ -87,6 +89,8 @@ def run_worker(settings: WorkerSettings) -> int:
             signal.signal(signal.SIGTERM, previous)
 
     app.task(screen, name=TASK, bind=True, Request=Watched)
+    # Without a logger, billiard prints the death of a child as plain text.
+    util.get_logger().propagate = True
     signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_shutting_down.connect(lambda **_: setattr(stopping, "value", True), weak=False)
     signals.worker_ready.connect(lambda **_: log("worker ready", concurrency=concurrency), weak=False)
@@ -100,6 +104,9 @@ def run_worker(settings: WorkerSettings) -> int:
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         registry.register(BundleInfo(bundle))
+        host, _, port = (settings.triton or "").rpartition(":")
+        triton = (host.strip("[]"), int(port)) if settings.triton_ca else None
+        registry.register(CertificateExpiry({"triton-client": settings.triton_cert}, {"triton": triton}))
         start_http_server(settings.metrics_port, settings.metrics_host, registry)
         worker = app.Worker(
             concurrency=concurrency,

@@ -11,6 +11,7 @@ from prometheus_client import start_http_server
 
 from bilatera.errors import BilateraError
 from bilatera.gateway.client import Client, Credentials
+from bilatera.jobs.certificates import CertificateExpiry
 from bilatera.jobs.logs import log
 from bilatera.pacs.addresses import Address, WebAddress, parse_address, parse_sources
 from bilatera.pacs.arrivals import Arrivals
@@ -73,6 +74,12 @@ def run_bridge(settings: BridgeSettings) -> None:
     if settings.send_to:
         chores["deliver"] = partial(outbox.deliver, peer(parse_address(settings.send_to)))
 
+    files = {
+        "dicom": settings.dicom_tls_cert,
+        "pacs-client": settings.pacs_cert,
+        "gateway-client": settings.cert,
+    }
+    metrics.registry.register(CertificateExpiry(files, {}))
     start_http_server(settings.metrics_port, settings.metrics_host, metrics.registry)
     receiver.start(spool.incoming)
     threads = [

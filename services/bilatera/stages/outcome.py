@@ -61,7 +61,9 @@ def stage_result(
         name=stage,
         left=_breast_result(readings[Side.LEFT], entry),
         right=_breast_result(readings[Side.RIGHT], entry),
-        validation=pb.Validation(**entry.earned.model_dump()) if entry.earned else None,
+        validation=pb.Validation(**entry.earned.model_dump(exclude={"score_shares"}))
+        if entry.earned
+        else None,
     )
 
 

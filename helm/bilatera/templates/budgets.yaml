@@ -1,0 +1,19 @@
+{{- $parts := list "gateway" "worker" "triton" }}
+{{- if not .Values.redis.external.url }}{{ $parts = append $parts "redis" }}{{ end }}
+{{- if .Values.bridge.allowedCallers }}{{ $parts = append $parts "bridge" }}{{ end }}
+{{- range $part := $parts }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "bilatera.metadata" (list $ $part) | nindent 2 }}
+spec:
+  {{- if and (include "bilatera.pinned" $) (has $part (list "gateway" "worker")) }}
+  # None of these pods can start on another node until all have left theirs.
+  maxUnavailable: 100%
+  {{- else }}
+  maxUnavailable: 1
+  {{- end }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "bilatera.selector" (list $ $part) | nindent 6 }}
+{{- end }}

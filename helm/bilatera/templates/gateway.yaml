@@ -1,0 +1,48 @@
+{{- $part := list . "gateway" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "bilatera.metadata" $part | nindent 2 }}
+spec:
+  {{- include "bilatera.replicas" (list . .Values.gateway.replicas) | nindent 2 }}
+  selector:
+    matchLabels: {{- include "bilatera.selector" $part | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "bilatera.selector" $part | nindent 8 }}
+      annotations:
+        {{- include "bilatera.scraped" 9464 | nindent 8 }}
+        bilatera/hosts: {{ join "," .Values.tls.gatewayHosts | quote }}
+    spec:
+      {{- include "bilatera.jobsPod" $part | nindent 6 }}
+      terminationGracePeriodSeconds: 120
+      containers:
+        - name: gateway
+          {{- include "bilatera.container" . | nindent 10 }}
+          command: [bilatera, gateway]
+          {{- $own := dict "host" "0.0.0.0" "tls-cert" "/srv/tls/tls.crt" "tls-key" "/srv/tls/tls.key" "tokens-file" "/srv/tokens/tokens" }}
+          {{- include "bilatera.jobsEnvironment" (list . $own .Values.gateway.settings) | nindent 10 }}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: metrics, containerPort: 9464}
+          {{- include "bilatera.probes" "grpc" | nindent 10 }}
+          resources: {{ toJson .Values.gateway.resources }}
+          volumeMounts:
+            {{- include "bilatera.jobsMounts" . | nindent 12 }}
+            - {name: tls, mountPath: /srv/tls, readOnly: true}
+            - {name: tokens, mountPath: /srv/tokens, readOnly: true}
+      volumes:
+        {{- include "bilatera.jobsVolumes" $part | nindent 8 }}
+        - name: tls
+          secret: {secretName: {{ include "bilatera.tlsSecret" $part | quote }}}
+        - name: tokens
+          secret: {secretName: {{ include "bilatera.credentials" . | quote }}, items: [{key: tokens, path: tokens}]}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "bilatera.metadata" $part | nindent 2 }}
+  annotations: {{ toJson .Values.gateway.service.annotations }}
+spec:
+  type: {{ .Values.gateway.service.type }}
+  selector: {{- include "bilatera.selector" $part | nindent 4 }}
+  ports: [{name: grpc, port: 50051, targetPort: grpc, appProtocol: tls}]

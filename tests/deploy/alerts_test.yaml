@@ -1,0 +1,119 @@
+rule_files: [../../helm/bilatera/files/alerts.yaml]
+tests:
+  - name: a backlog that moves is no stall, but one that stands is, and so is an old live job
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_queue_oldest_age_seconds{queue="batch"}', values: 5000+60x90}
+      - {series: 'bilatera_queue_oldest_age_seconds{queue="live"}', values: 0x59 0+60x30}
+      - {series: 'bilatera_turnaround_seconds_count{queue="batch"}', values: 0+5x20 100x35 105+5x35}
+    alert_rule_test:
+      - {alertname: BilateraQueueStalled, eval_time: 20m}
+      - alertname: BilateraQueueStalled
+        eval_time: 50m
+        exp_alerts: [{exp_labels: {severity: critical, queue: batch}, exp_annotations: {summary: The batch queue is not moving.}}]
+      - alertname: BilateraQueueStalled
+        eval_time: 85m
+        exp_alerts: [{exp_labels: {severity: critical, queue: live}, exp_annotations: {summary: The live queue is not moving.}}]
+
+  - name: the gateway loses Redis, and then is gone itself
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_dependency_up{dependency="redis"}', values: 1x10 0x10 stale}
+    alert_rule_test:
+      - {alertname: BilateraGatewayDown, eval_time: 12m}
+      - alertname: BilateraGatewayDown
+        eval_time: 20m
+        exp_alerts: [{exp_labels: {severity: critical, dependency: redis}, exp_annotations: &down {summary: No gateway can take studies.}}]
+      - {alertname: BilateraGatewayDown, eval_time: 40m, exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: *down}]}
+
+  - name: one failed study is enough, and a refused one is none
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_studies_total{outcome="failed"}', values: 0x10 1x100}
+      - {series: 'bilatera_studies_total{outcome="refused"}', values: 0+1x110}
+    alert_rule_test:
+      - {alertname: BilateraStudiesFailing, eval_time: 9m}
+      - alertname: BilateraStudiesFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Studies have failed, or could not be taken in, in the last hour."}
+      - {alertname: BilateraStudiesFailing, eval_time: 90m}
+
+  - name: Triton restarts, then stays away, then is up without the workers' models
+    interval: 1m
+    input_series:
+      - {series: 'up{job="bilatera-triton"}', values: 1x5 0x3 1x10 0x15 1x40}
+      - {series: 'bilatera_triton_errors_total{code="NOT_FOUND"}', values: 0x50 1+30x25}
+    alert_rule_test:
+      - {alertname: BilateraTritonDown, eval_time: 9m}
+      - alertname: BilateraTritonDown
+        eval_time: 34m
+        exp_alerts: &triton [{exp_labels: {severity: critical}, exp_annotations: {summary: Triton is not serving the workers' models.}}]
+      - {alertname: BilateraTritonDown, eval_time: 70m, exp_alerts: *triton}
+
+  - name: studies and results wait in the bridge
+    interval: 1m
+    input_series:
+      - {series: bilatera_pacs_waiting_oldest_age_seconds, values: 0+60x40}
+      - {series: bilatera_pacs_undelivered_oldest_age_seconds, values: 0+60x40}
+      - {series: bilatera_pacs_held_results, values: 0x40}
+    alert_rule_test:
+      - {alertname: BilateraBridgeStalled, eval_time: 10m}
+      - alertname: BilateraBridgeStalled
+        eval_time: 25m
+        exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: {summary: Studies from the PACS are not reaching the gateway.}}]
+      - {alertname: BilateraResultsUndelivered, eval_time: 25m}
+      - alertname: BilateraResultsUndelivered
+        eval_time: 40m
+        exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: {summary: Results are not reaching the PACS.}}]
+
+  - name: the spool and Redis fill, and a Redis without a limit is never full
+    interval: 1m
+    input_series:
+      - {series: bilatera_store_free_bytes, values: 5e10x60}
+      - {series: bilatera_pacs_spool_free_bytes, values: 5e10x20 5e9x40}
+      - {series: 'bilatera_redis_used_bytes{namespace="a"}', values: 50x20 80x40}
+      - {series: 'bilatera_redis_limit_bytes{namespace="a"}', values: 100x60}
+      - {series: 'bilatera_redis_used_bytes{namespace="b"}', values: 80x60}
+      - {series: 'bilatera_redis_limit_bytes{namespace="b"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: BilateraDiskFilling, eval_time: 20m}
+      - alertname: BilateraDiskFilling
+        eval_time: 50m
+        exp_alerts: [{exp_labels: {severity: warning, volume: spool}, exp_annotations: {summary: The spool volume is nearly full.}}]
+      - {alertname: BilateraRedisMemory, eval_time: 20m}
+      - alertname: BilateraRedisMemory
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: a}
+            exp_annotations: {summary: "Redis has used 70% of its memory. At 85%, new studies are refused."}
+
+  - name: a certificate ends in three weeks and half an hour
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_certificate_expiry_timestamp_seconds{certificate="redis"}', values: 1816200x60}
+    alert_rule_test:
+      - {alertname: BilateraCertificateExpiring, eval_time: 25m}
+      - alertname: BilateraCertificateExpiring
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning, certificate: redis}
+            exp_annotations: {summary: The certificate redis ends within three weeks.}
+
+  - name: one stage drifts and one does not, and few scores prove nothing
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_score_bucket{stage="occult", le="0.5"}', values: 0+2x240}
+      - {series: 'bilatera_score_bucket{stage="anomaly", le="0.5"}', values: 0+4x240}
+      - {series: 'bilatera_score_count{stage="occult"}', values: 0+5x240}
+      - {series: 'bilatera_score_count{stage="anomaly"}', values: 0+5x240}
+      - {series: 'bilatera_validation_score_share{stage="occult", le="0.5"}', values: 0.75x240}
+      - {series: 'bilatera_validation_score_share{stage="anomaly", le="0.5"}', values: 0.75x240}
+    alert_rule_test:
+      - {alertname: BilateraScoreDrift, eval_time: 90m}
+      - alertname: BilateraScoreDrift
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: occult}
+            exp_annotations: {summary: The occult scores have moved away from those that the bundle was validated on.}
