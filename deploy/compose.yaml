@@ -41,6 +41,8 @@ services:
     <<: *confined
     image: nvcr.io/nvidia/tritonserver:25.08-py3
     user: "10001:10001"
+    # It reads the models once, so a new image's bundle needs a restart.
+    depends_on: {setup: {condition: service_completed_successfully, restart: true}}
     command: [tritonserver, --model-repository=/srv/models/onnxruntime, --disable-auto-complete-config, --allow-http=false]
     volumes: [models:/srv/models:ro]
     networks: [jobs]

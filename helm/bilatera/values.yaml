@@ -27,7 +27,7 @@ tls:
     triton: ""
   # Has cert-manager make them, such as {name: hospital-ca, kind: ClusterIssuer}. It must provide ca.crt.
   issuerRef: {}
-  # Further names by which clients reach the gateway.
+  # Further names or IP addresses by which clients reach the gateway.
   gatewayHosts: []
 
 credentials:
@@ -36,7 +36,8 @@ credentials:
   existingSecret: ""
 
 store:
-  # With ReadWriteOnce, the gateway and the workers all run on one node.
+  # With ReadWriteOnce, the gateway and the workers all run on one node, under the
+  # nodeSelector and tolerations of both.
   volume:
     existingClaim: ""
     size: 100Gi

@@ -35,7 +35,7 @@ tests:
       - {alertname: BilateraStudiesFailing, eval_time: 9m}
       - alertname: BilateraStudiesFailing
         eval_time: 12m
-        exp_alerts:
+        exp_alerts: &failing
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Studies have failed, or could not be taken in, in the last hour."}
       - {alertname: BilateraStudiesFailing, eval_time: 90m}
@@ -49,7 +49,7 @@ tests:
       - {alertname: BilateraTritonDown, eval_time: 9m}
       - alertname: BilateraTritonDown
         eval_time: 34m
-        exp_alerts: &triton [{exp_labels: {severity: critical}, exp_annotations: {summary: Triton is not serving the workers' models.}}]
+        exp_alerts: &triton [{exp_labels: {severity: critical}, exp_annotations: &models {summary: Triton is not serving the workers' models.}}]
       - {alertname: BilateraTritonDown, eval_time: 70m, exp_alerts: *triton}
 
   - name: studies and results wait in the bridge
@@ -58,15 +58,31 @@ tests:
       - {series: bilatera_pacs_waiting_oldest_age_seconds, values: 0+60x40}
       - {series: bilatera_pacs_undelivered_oldest_age_seconds, values: 0+60x40}
       - {series: bilatera_pacs_held_results, values: 0x40}
+      - {series: 'up{job="bilatera-bridge"}', values: 1x40}
     alert_rule_test:
       - {alertname: BilateraBridgeStalled, eval_time: 10m}
       - alertname: BilateraBridgeStalled
         eval_time: 25m
-        exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: {summary: Studies from the PACS are not reaching the gateway.}}]
+        exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: &bridge {summary: Studies from the PACS are not reaching the gateway.}}]
       - {alertname: BilateraResultsUndelivered, eval_time: 25m}
       - alertname: BilateraResultsUndelivered
         eval_time: 40m
         exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: {summary: Results are not reaching the PACS.}}]
+
+  - name: the bridge turns a caller away, and then neither its pod nor Triton's can start
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_pacs_associations_total{outcome="rejected"}', values: 0x5 1x5 stale}
+      - {series: 'up{job="bilatera-bridge"}', values: 1x10 stale}
+      - {series: 'up{job="bilatera-triton"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: BilateraStudiesFailing, eval_time: 8m, exp_alerts: *failing}
+      - alertname: BilateraBridgeStalled
+        eval_time: 30m
+        exp_alerts: [{exp_labels: {severity: critical, job: bilatera-bridge}, exp_annotations: *bridge}]
+      - alertname: BilateraTritonDown
+        eval_time: 30m
+        exp_alerts: [{exp_labels: {severity: critical, job: bilatera-triton}, exp_annotations: *models}]
 
   - name: the spool and Redis fill, and a Redis without a limit is never full
     interval: 1m
@@ -101,11 +117,13 @@ tests:
           - exp_labels: {severity: warning, certificate: redis}
             exp_annotations: {summary: The certificate redis ends within three weeks.}
 
-  - name: one stage drifts and one does not, and few scores prove nothing
+  - name: one stage drifts and one does not, few scores prove nothing, and nor do those of another bundle
     interval: 1m
     input_series:
       - {series: 'bilatera_score_bucket{stage="occult", le="0.5"}', values: 0+2x240}
       - {series: 'bilatera_score_bucket{stage="anomaly", le="0.5"}', values: 0+4x240}
+      - {series: 'bilatera_score_bucket{bundle="old", stage="anomaly", le="0.5"}', values: 0x240}
+      - {series: 'bilatera_score_count{bundle="old", stage="anomaly"}', values: 0+5x240}
       - {series: 'bilatera_score_count{stage="occult"}', values: 0+5x240}
       - {series: 'bilatera_score_count{stage="anomaly"}', values: 0+5x240}
       - {series: 'bilatera_validation_score_share{stage="occult", le="0.5"}', values: 0.75x240}

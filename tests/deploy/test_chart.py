@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import subprocess
+from ipaddress import ip_address
 
 import pytest
 import yaml
@@ -128,7 +129,7 @@ def test_secrets_and_data_outlast_an_upgrade_and_an_uninstall(cluster, name):
     cluster.helm(name, "uninstall", "bilatera")
     assert cluster.objects(name, "deploy,sts,svc,netpol,pdb,cm,sa") == []
 
-    tls = values.get("tls", {}) | {"gatewayHosts": ["screening.example.org"]}
+    tls = values.get("tls", {}) | {"gatewayHosts": ["screening.example.org", "192.0.2.9"]}
     cluster.helm(name, "install", "bilatera", CHART, values=values | {"tls": tls})
     assert {one["metadata"]["uid"] for one in cluster.objects(name, "pvc")} == claims
     renewed = cluster.secrets(name)
@@ -137,7 +138,8 @@ def test_secrets_and_data_outlast_an_upgrade_and_an_uninstall(cluster, name):
         for key in ("tls.crt", "ca.crt")
     )
     gateway.verify_directly_issued_by(ca)
-    assert "screening.example.org" in str(gateway.extensions)
+    hosts = gateway.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert {x509.DNSName("screening.example.org"), x509.IPAddress(ip_address("192.0.2.9"))} <= set(hosts)
     assert renewed | {"gateway-tls": None} == secrets | {"gateway-tls": None}
 
 
@@ -157,12 +159,13 @@ def test_every_pod_is_admitted_as_restricted_and_a_privileged_one_is_not(cluster
 
 
 def test_the_defaults_fit_one_gpu_and_a_volume_that_only_one_node_can_mount():
-    documents = rendered({})
+    documents = rendered({"worker": {"nodeSelector": {"pool": "large"}}})
     pods, budgets = pod_templates(documents), of_kind(documents, "PodDisruptionBudget")
     assert set(pods) == {"gateway", "worker", "triton", "redis", "test"}
     assert pods["triton"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == 1
     assert of_kind(documents, "Deployment")["triton"]["spec"]["strategy"]["rollingUpdate"]["maxSurge"] == 0
     assert pods["gateway"]["spec"]["affinity"] == pods["worker"]["spec"]["affinity"]
+    assert pods["gateway"]["spec"]["nodeSelector"] == {"pool": "large"}
     assert budgets["worker"]["spec"]["maxUnavailable"] == "100%"
     assert of_kind(documents, "NetworkPolicy").keys() == budgets.keys() == pods.keys() - {"test"}
     assert pods["worker"]["spec"]["containers"][0]["image"] == f"bilatera:{__version__}"
@@ -187,9 +190,20 @@ def test_keda_cert_manager_and_the_prometheus_operator_get_their_objects():
         yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
     )
     assert all('namespace="ward"' in rule["expr"] and '".*"' not in rule["expr"] for rule in group["rules"])
+    watching = 'absent(up{namespace="ward", job="bilatera-bridge"})'
+    assert not any(watching in rule["expr"] for rule in group["rules"])
     dashboards = of_kind(documents, "ConfigMap")["dashboards"]
     assert dashboards["metadata"]["labels"]["grafana_dashboard"] == "1"
     assert dashboards["data"] == {path.name: path.read_text() for path in CHART.glob("files/dashboards/*")}
+
+    changes = {"bridge": BRIDGE, "maintenance": True, "tls": {"issuerRef": {"name": "another"}}}
+    changed = rendered(values | changes, "--api-versions", "monitoring.coreos.com/v1")
+    assert watching in str(of_kind(changed, "PrometheusRule"))
+    assert "replicas" not in of_kind(changed, "Deployment")["worker"]["spec"]
+    assert of_kind(changed, "ScaledObject")["worker"]["metadata"]["annotations"] == {
+        "autoscaling.keda.sh/paused-replicas": "0"
+    }
+    assert all(pod_templates(changed)[part] != pod for part, pod in pod_templates(documents).items())
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_the_chart_s_test_passes_a_change_of_bundle_fails_no_study_and_a_backup_
     pods.stop("redis")
     guide = (ROOT / "docs/kubernetes.md").read_text()
     save, restore = (
-        shlex.split(found) for found in re.findall(r"maintenance -- (.*) [<>] backup.tar", guide)
+        shlex.split(found) for found in re.findall(r"maintenance -- (.*) [<>] .backup/data.tar", guide)
     )
     templates = pods.templates
     pods.apply(rendered(VALUES | {"maintenance": True}))

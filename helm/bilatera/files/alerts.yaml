@@ -26,21 +26,25 @@ groups:
           sum by (namespace) (increase(bilatera_studies_total{namespace=~".*", outcome="failed"}[1h])) > 0
           or sum by (namespace) (increase(bilatera_pacs_submissions_total{namespace=~".*", outcome="refused"}[1h])) > 0
           or sum by (namespace) (increase(bilatera_pacs_objects_total{namespace=~".*", outcome="refused"}[1h])) > 0
+          or sum by (namespace) (increase(bilatera_pacs_associations_total{namespace=~".*", outcome="rejected"}[1h])) > 0
         labels: {severity: warning}
         annotations:
           summary: Studies have failed, or could not be taken in, in the last hour.
       - alert: BilateraTritonDown
         expr: |
           max by (namespace) (up{namespace=~".*", job="bilatera-triton"}) == 0
+          or absent(up{namespace=~".*", job="bilatera-triton"})
           or sum by (namespace) (rate(bilatera_triton_errors_total{namespace=~".*"}[2m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: Triton is not serving the workers' models.
       - alert: BilateraBridgeStalled
+        # A pod that cannot start is not scraped at all. The chart drops the last line while the bridge is off.
         expr: |
           max by (namespace) (bilatera_pacs_waiting_oldest_age_seconds{namespace=~".*"}) > 900
           or max by (namespace) (up{namespace=~".*", job="bilatera-bridge"}) == 0
+          or absent(up{namespace=~".*", job="bilatera-bridge"})
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -84,10 +88,10 @@ groups:
       - alert: BilateraScoreDrift
         # The largest gap between two cumulative distributions. With 500 scores, chance alone stays under 0.1.
         expr: |
-          max by (namespace, stage) (abs(
-            sum by (namespace, stage, le) (increase(bilatera_score_bucket{namespace=~".*"}[7d]))
-            / ignoring (le) group_left () (sum by (namespace, stage) (increase(bilatera_score_count{namespace=~".*"}[7d])) >= 500)
-            - max by (namespace, stage, le) (bilatera_validation_score_share{namespace=~".*"})
+          max by (namespace, bundle, stage) (abs(
+            sum by (namespace, bundle, stage, le) (increase(bilatera_score_bucket{namespace=~".*"}[7d]))
+            / ignoring (le) group_left () (sum by (namespace, bundle, stage) (increase(bilatera_score_count{namespace=~".*"}[7d])) >= 500)
+            - max by (namespace, bundle, stage, le) (bilatera_validation_score_share{namespace=~".*"})
           )) > 0.15
         for: 1h
         labels: {severity: warning}

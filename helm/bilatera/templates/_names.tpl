@@ -37,8 +37,11 @@ annotations:
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* Another issuer gives other names, which restarts servers and clients together. */}}
 {{- define "bilatera.tlsSecret" -}}
-{{ get (first .).Values.tls.existingSecrets (last .) | default (include "bilatera.name" (list (first .) (printf "%s-tls" (last .)))) }}
+{{- $tls := (first .).Values.tls -}}
+{{- $suffix := $tls.issuerRef | empty | ternary "tls" (printf "tls-%s" (toJson $tls.issuerRef | sha256sum | trunc 6)) -}}
+{{ get $tls.existingSecrets (last .) | default (include "bilatera.name" (list (first .) (printf "%s-%s" (last .) $suffix))) }}
 {{- end }}
 
 {{- define "bilatera.credentials" -}}

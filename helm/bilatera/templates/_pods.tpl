@@ -3,6 +3,12 @@
 {{- define "bilatera.pod" -}}
 {{- $ := first . -}}
 {{- $part := get $.Values (last .) | default dict -}}
+{{- if and (include "bilatera.pinned" $) (has (last .) (list "gateway" "worker")) -}}
+{{- /* Whichever starts first chooses the node for both. */ -}}
+{{- $part = dict
+  "nodeSelector" (merge dict $.Values.worker.nodeSelector $.Values.gateway.nodeSelector)
+  "tolerations" (concat $.Values.worker.tolerations $.Values.gateway.tolerations | uniq) -}}
+{{- end -}}
 serviceAccountName: {{ include "bilatera.name" (list $ "pods") }}
 automountServiceAccountToken: false
 # Kubernetes would set variables such as BILATERA_GATEWAY_PORT, which read as misspelt settings.
@@ -79,4 +85,21 @@ livenessProbe: {tcpSocket: {port: {{ . }}}, periodSeconds: 30, timeoutSeconds: 1
 
 {{- define "bilatera.replicas" -}}
 replicas: {{ (first .).Values.maintenance | ternary 0 (last .) }}
+{{- end }}
+
+{{/* A Service that may face outwards, less its ports. */}}
+{{- define "bilatera.service" -}}
+{{- $service := (get (first .).Values (last .)).service -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "bilatera.metadata" . | nindent 2 }}
+  annotations: {{ toJson $service.annotations }}
+spec:
+  type: {{ $service.type }}
+  {{- if ne $service.type "ClusterIP" }}
+  # Keeps each caller's own address, for allowFrom, allowedCallers and the audit log.
+  externalTrafficPolicy: Local
+  {{- end }}
+  selector: {{- include "bilatera.selector" . | nindent 4 }}
 {{- end }}

@@ -52,18 +52,7 @@ spec:
         - {name: pacs, secret: {secretName: {{ quote . }}}}
         {{- end }}
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "bilatera.metadata" $part | nindent 2 }}
-  annotations: {{ toJson $bridge.service.annotations }}
-spec:
-  type: {{ $bridge.service.type }}
-  {{- if ne $bridge.service.type "ClusterIP" }}
-  # Keeps each caller's own address, which allowedCallers checks.
-  externalTrafficPolicy: Local
-  {{- end }}
-  selector: {{- include "bilatera.selector" $part | nindent 4 }}
+{{ include "bilatera.service" $part }}
   ports: [{name: dicom, port: 11112, targetPort: dicom}]
 {{- else if $bridge.settings }}
 {{- fail "bridge.settings has no effect until bridge.allowedCallers names a caller" }}

@@ -5,12 +5,16 @@
 {{- $names := list $name (printf "%s.%s" $name $.Release.Namespace) (printf "%s.%s.svc" $name $.Release.Namespace) }}
 {{- /* localhost is for kubectl port-forward. */}}
 {{- $further := eq $part "gateway" | ternary (append $.Values.tls.gatewayHosts "localhost") list }}
-{{- $_ := set $hosts $part (concat $names $further) }}
+{{- $ips := list }}
+{{- range $further }}
+{{- if regexMatch "^[0-9.]+$|:" . }}{{ $ips = append $ips . }}{{ else }}{{ $names = append $names . }}{{ end }}
+{{- end }}
+{{- $_ := set $hosts $part (dict "names" $names "ips" $ips) }}
 {{- end }}
 {{- end }}
 
 {{- if .Values.tls.issuerRef }}
-{{- range $part, $names := $hosts }}
+{{- range $part, $host := $hosts }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
@@ -18,7 +22,8 @@ metadata: {{- include "bilatera.metadata" (list $ $part) | nindent 2 }}
 spec:
   secretName: {{ include "bilatera.tlsSecret" (list $ $part) }}
   issuerRef: {{ toJson $.Values.tls.issuerRef }}
-  dnsNames: {{ toJson $names }}
+  dnsNames: {{ toJson $host.names }}
+  ipAddresses: {{ toJson $host.ips }}
   # A pod keeps the certificate that it started with.
   duration: 8760h
   renewBefore: 2160h
@@ -37,10 +42,10 @@ kind: Secret
 metadata: {{- include "bilatera.kept" (list . "ca") | nindent 2 }}
 type: kubernetes.io/tls
 data: {tls.crt: {{ b64enc $ca.Cert }}, tls.key: {{ b64enc $ca.Key }}}
-{{- range $part, $names := $hosts }}
+{{- range $part, $host := $hosts }}
 {{- $secret := list $ (printf "%s-tls" $part) }}
 {{- $kept := lookup "v1" "Secret" $.Release.Namespace (include "bilatera.name" $secret) }}
-{{- $listed := join "," $names }}
+{{- $listed := concat $host.names $host.ips | join "," }}
 ---
 apiVersion: v1
 kind: Secret
@@ -51,7 +56,7 @@ type: kubernetes.io/tls
 {{- if and (eq (dig "metadata" "annotations" "bilatera/hosts" "" $kept) $listed) (eq (dig "data" "ca.crt" "" $kept) (b64enc $ca.Cert)) }}
 data: {{ toJson $kept.data }}
 {{- else }}
-{{- $made := genSignedCert (first $names) list $names 1825 $ca }}
+{{- $made := genSignedCert (first $host.names) $host.ips $host.names 1825 $ca }}
 data: {tls.crt: {{ b64enc $made.Cert }}, tls.key: {{ b64enc $made.Key }}, ca.crt: {{ b64enc $ca.Cert }}}
 {{- end }}
 {{- end }}

@@ -4,6 +4,11 @@ kind: Deployment
 metadata: {{- include "bilatera.metadata" $part | nindent 2 }}
 spec:
   {{- include "bilatera.replicas" (list . .Values.gateway.replicas) | nindent 2 }}
+  {{- if include "bilatera.pinned" . }}
+  # The one node may have no room for a further pod. Clients and the bridge try again.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels: {{- include "bilatera.selector" $part | nindent 6 }}
   template:
@@ -37,12 +42,5 @@ spec:
         - name: tokens
           secret: {secretName: {{ include "bilatera.credentials" . | quote }}, items: [{key: tokens, path: tokens}]}
 ---
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "bilatera.metadata" $part | nindent 2 }}
-  annotations: {{ toJson .Values.gateway.service.annotations }}
-spec:
-  type: {{ .Values.gateway.service.type }}
-  selector: {{- include "bilatera.selector" $part | nindent 4 }}
+{{ include "bilatera.service" $part }}
   ports: [{name: grpc, port: 50051, targetPort: grpc, appProtocol: tls}]

@@ -24,6 +24,10 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{ toJson $metadata }}
+{{- $alerts := .Files.Get "files/alerts.yaml" }}
+{{- if not .Values.bridge.allowedCallers }}
+{{- $alerts = regexReplaceAll " *or absent.*bilatera-bridge.*\n" $alerts "" }}
+{{- end }}
 {{- /* Each release watches its own namespace. */}}
-spec: {{- .Files.Get "files/alerts.yaml" | replace "namespace=~\".*\"" (printf "namespace=%q" .Release.Namespace) | nindent 2 }}
+spec: {{- $alerts | replace "namespace=~\".*\"" (printf "namespace=%q" .Release.Namespace) | nindent 2 }}
 {{- end }}

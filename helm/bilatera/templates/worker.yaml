@@ -1,11 +1,10 @@
 {{- $part := list . "worker" -}}
 {{- $worker := .Values.worker -}}
-{{- $scaled := and $worker.keda.enabled (not .Values.maintenance) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "bilatera.metadata" $part | nindent 2 }}
 spec:
-  {{- if not $scaled }}
+  {{- if not $worker.keda.enabled }}
   {{- include "bilatera.replicas" (list . $worker.replicas) | nindent 2 }}
   {{- end }}
   # Jobs wait while a worker is away, so a change needs no room for a further pod.
@@ -36,11 +35,16 @@ spec:
       volumes:
         {{- include "bilatera.jobsVolumes" $part | nindent 8 }}
         {{- include "bilatera.ca" (list "triton-ca" (include "bilatera.tlsSecret" (list . "triton"))) | nindent 8 }}
-{{- if $scaled }}
+{{- if $worker.keda.enabled }}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
-metadata: {{- include "bilatera.metadata" $part | nindent 2 }}
+metadata:
+  {{- include "bilatera.metadata" $part | nindent 2 }}
+  {{- if .Values.maintenance }}
+  # The autoscaler owns the Deployment's replicas, so Helm may not set them.
+  annotations: {autoscaling.keda.sh/paused-replicas: "0"}
+  {{- end }}
 spec:
   scaleTargetRef: {name: {{ include "bilatera.name" $part }}}
   minReplicaCount: {{ $worker.replicas }}

@@ -52,7 +52,11 @@ def run_gateway(settings: GatewaySettings) -> None:
         signal.signal(number, lambda *_: stopping.set())
     bundle = Bundle.load(settings.bundle)
     services = Services(
-        bundle, JobStore(settings), FileStore(settings.store), celery_app(settings), JobMetrics(registry)
+        bundle,
+        JobStore(settings),
+        FileStore(settings.store),
+        celery_app(settings),
+        JobMetrics(registry, bundle),
     )
     capacity, guard = Capacity(services, settings), Guard(settings.tokens_file, registry)
     with suppress(Outage):  # Only a wrong set-up stops the start.

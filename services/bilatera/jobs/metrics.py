@@ -25,23 +25,24 @@ _CALLS = ("not_flagged", "flagged")
 class JobMetrics:
     """What becomes of jobs. The gateway ends some of them, and workers the rest."""
 
-    def __init__(self, registry: CollectorRegistry | None) -> None:
+    def __init__(self, registry: CollectorRegistry | None, bundle: Bundle) -> None:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"bilatera_{name}", meaning, labels, registry=registry)
 
-        def histogram(name: str, meaning: str, label: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(f"bilatera_{name}", meaning, [label], registry=registry, buckets=buckets)
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"bilatera_{name}", meaning, labels, registry=registry, buckets=buckets)
 
+        self._bundle = _label(bundle)
         self.studies = counter("studies", "Jobs that ended", "outcome", "refusal")
         self.retries = counter("retries", "Jobs that were queued again", "cause")
         self.triton_errors = counter("triton_errors", "Calls to Triton that failed", "code")
-        self.calls = counter("calls", "Breasts that a validated stage has judged", "stage", "call")
+        self.calls = counter("calls", "Breasts that a validated stage has judged", "bundle", "stage", "call")
         self.outage_seconds = counter("outage_seconds", "Time that studies spent waiting out an outage")
-        self.stage_seconds = histogram("stage_seconds", "Time in each step of a study", "stage", _SECONDS)
+        self.stage_seconds = histogram("stage_seconds", "Time in each step of a study", _SECONDS, "stage")
         self.turnaround = histogram(
-            "turnaround_seconds", "From acceptance to result", "queue", _WAITING_SECONDS
+            "turnaround_seconds", "From acceptance to result", _WAITING_SECONDS, "queue"
         )
-        self.scores = histogram("score", "Each breast's score", "stage", _SCORES)
+        self.scores = histogram("score", "Each breast's score", _SCORES, "bundle", "stage")
         # A series that first appears at 1 shows no increase, so the first failure would raise no alert.
         refusals = [words.refusal(pb.StudyResult(refusal=kind)) for kind in pb.Refusal.keys()[1:]]
         outcomes = ("screened", "partial", "failed", "cancelled")
@@ -51,8 +52,8 @@ class JobMetrics:
             self.retries.labels(cause)
         self.triton_errors.labels("UNAVAILABLE")
         for stage, call in product(Stage, _CALLS):
-            self.calls.labels(stage, call)
-            self.scores.labels(stage)
+            self.calls.labels(self._bundle, stage, call)
+            self.scores.labels(self._bundle, stage)
         for queue in QUEUES.values():
             self.turnaround.labels(queue)
 
@@ -70,15 +71,15 @@ class JobMetrics:
         for stage in job.result.stages:
             for breast in (stage.left, stage.right):
                 if breast.HasField("score"):
-                    self.scores.labels(stage.name).observe(breast.score)
+                    self.scores.labels(self._bundle, stage.name).observe(breast.score)
                 if breast.HasField("flagged"):
-                    self.calls.labels(stage.name, _CALLS[breast.flagged]).inc()
+                    self.calls.labels(self._bundle, stage.name, _CALLS[breast.flagged]).inc()
 
 
 class BundleInfo(Collector):
     def __init__(self, bundle: Bundle) -> None:
         self._labels = {"name": bundle.manifest.name, "sha256": bundle.sha256, "version": __version__}
-        self._stages = bundle.manifest.stages
+        self._bundle, self._stages = _label(bundle), bundle.manifest.stages
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("bilatera_bundle_info", "The loaded bundle", labels=list(self._labels))
@@ -87,10 +88,15 @@ class BundleInfo(Collector):
         shares = GaugeMetricFamily(
             "bilatera_validation_score_share",
             "The validation's share of scores up to le",
-            labels=["stage", "le"],
+            labels=["bundle", "stage", "le"],
         )
         for stage, entry in self._stages.items():
             if entry.validation and entry.validation.score_shares:
                 for edge, share in zip(_SCORES, entry.validation.score_shares, strict=True):
-                    shares.add_metric([stage, str(edge)], share)
+                    shares.add_metric([self._bundle, stage, str(edge)], share)
         yield shares
+
+
+def _label(bundle: Bundle) -> str:
+    """Keeps one bundle's scores from being set against another's validation."""
+    return bundle.sha256[:12]

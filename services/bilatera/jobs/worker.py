@@ -49,7 +49,7 @@ def run_worker(settings: WorkerSettings) -> int:
     @cache
     def services(_pid: int) -> Services:
         """Each process opens its own connections and sessions, after the fork."""
-        return Services(bundle, JobStore(settings), FileStore(settings.store), app, JobMetrics(None))
+        return Services(bundle, JobStore(settings), FileStore(settings.store), app, JobMetrics(None, bundle))
 
     @cache
     def runner() -> Runner:
@@ -100,7 +100,7 @@ def run_worker(settings: WorkerSettings) -> int:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
         # Files are named by the child's place in the pool and not its pid, so that they never pile up.
         values.ValueClass = values.MultiProcessValue(lambda: getattr(current_process(), "index", "parent"))  # type: ignore[no-untyped-call]
-        JobMetrics(None)
+        JobMetrics(None, bundle)
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         registry.register(BundleInfo(bundle))
