@@ -53,7 +53,7 @@ class Cluster:
             --endpoint-reconciler-type=none --token-auth-file={folder}/tokens
             --tls-cert-file={folder}/server.pem --tls-private-key-file={folder}/server.key
             --service-account-key-file={folder}/ca.pem --service-account-signing-key-file={folder}/ca.key
-            --service-account-issuer=test --service-cluster-ip-range=10.99.0.0/24
+            --allow-privileged --service-account-issuer=test --service-cluster-ip-range=10.99.0.0/24
             --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection
         """
         self.parts.start(
