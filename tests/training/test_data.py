@@ -30,7 +30,7 @@ RSNA_HEADER = (
 def test_the_real_sets_import_with_their_known_counts(mammograms, tmp_path):
     sets = ["--rsna", mammograms / "rsna", "--mini-mias", mammograms / "mini-mias"]
     run = bilatera("import", *sets, "--out", tmp_path / "manifest.csv")
-    assert "804 rows skipped: no image file" in run.stdout
+    assert "rows without an image file: 804" in run.stdout
     examples = read_manifest(tmp_path / "manifest.csv")
     assert Counter(example.dataset for example in examples) == {"rsna": 2489, "mini-mias": 254}
     assert Counter(dataset for dataset, _ in by_woman(examples)) == {"rsna": 712, "mini-mias": 127}
@@ -51,7 +51,7 @@ def test_rsna_imports_as_dicom_and_as_resized_copies(tmp_path):
         (Label.CANCER, (0.4, 0.4)),
         (Label.BENIGN, (290 / 640, 232 / 640)),
     ]
-    assert imported.skipped == {"no image file": 1}
+    assert imported.skipped == {"rows without an image file": 1}
     assert len(Library(imported.examples, tmp_path / "cache").examples) == 2
 
 

@@ -11,7 +11,6 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.signatures import Model
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Split, read_manifest
-from bilatera_training.evaluation.auc import stratified_auc
 from bilatera_training.recipes import checkpoint, loop
 from bilatera_training.recipes.catalogue import RECIPES
 from bilatera_training.recipes.export import export_bundle, to_onnx
@@ -44,7 +43,7 @@ def interrupt_at_step_2(history, _):
         raise KeyboardInterrupt
 
 
-def test_an_exported_run_screens_a_study(run, tmp_path):
+def test_an_exported_run_screens_a_study_and_is_measured_on_other_women_only(run, manifest, tmp_path):
     exported = bilatera("export", "--run", run, "--out", tmp_path / "bundle", "--name", "few-steps")
     assert exported.stdout.count("of torch") == len(Model), exported.stderr
     assert Bundle.load(tmp_path / "bundle").manifest.models[Model.OCCULT].training.women == {"made": 3}
@@ -52,6 +51,11 @@ def test_an_exported_run_screens_a_study(run, tmp_path):
     bilatera("screen", tmp_path / "in", "--out", tmp_path / "out", "--bundle", tmp_path / "bundle")
     (row,) = summary(tmp_path / "out")
     assert (row["status"], row["bundle"].partition("@")[0]) == ("screened", "few-steps")
+
+    evaluate = ["evaluate", manifest, "--bundle", tmp_path / "bundle", "--out", tmp_path / "evaluation"]
+    assert "4 of these women" in bilatera(*evaluate, "--run", run).stderr
+    assert "does not say which" in bilatera(*evaluate, "--run", tmp_path, "--split", "test").stderr
+    assert bilatera(*evaluate, "--run", run, "--split", "test").returncode == 0
 
 
 def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run):
@@ -115,8 +119,3 @@ def test_export_notices_a_model_that_differs_from_torch():
 
     with pytest.raises(BundleError, match="differs from torch"):
         to_onnx(Model.SIMULATOR, Servable(Fickle(), Canvas(5, 64, 48), ((1, 64, 48),)))
-
-
-def test_the_auc_counts_only_pairs_from_one_source():
-    scores, cancer = np.array([0.9, 0.8, 0.85, 0.1, 0.2, 0.2]), np.array([1, 1, 0, 0, 0, 1], bool)
-    assert stratified_auc(scores, cancer, np.array(list("aaabbb"))) == pytest.approx((1 + 0 + 1 + 0.5) / 4)

@@ -25,7 +25,10 @@ _SUMMARIES = {
     "worker": "Run one of the service's workers alone.",
     "pacs": "Run the service's DICOM bridge alone.",
     "models": "Write a bundle as a Triton model repository.",
-    "import": "List public data sets in one training manifest.",
+    "import": "List labelled mammograms in one manifest.",
+    "cohort": "List cases and controls from DICOM and a cancer registry.",
+    "evaluate": "Measure a bundle on labelled women.",
+    "calibrate": "Fit a bundle to your own women, so that it may flag.",
     "train": "Train one model.",
     "export": "Turn a run's checkpoints into a model bundle.",
 }
@@ -70,7 +73,7 @@ def _load(command: EntryPoint) -> Callable[..., object]:
 
 def _usage(commands: dict[str, EntryPoint]) -> str:
     names = [*_SUMMARIES, *sorted(commands.keys() - _SUMMARIES.keys())]
-    listed = "\n".join(f"  {name:9}{_SUMMARIES.get(name, '')}" for name in names)
+    listed = "\n".join(f"  {name:11}{_SUMMARIES.get(name, '')}" for name in names)
     return f"Usage: bilatera COMMAND [--help]\n\n{listed}\n\n{RESEARCH_NOTICE}"
 
 

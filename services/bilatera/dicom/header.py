@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO
@@ -63,12 +64,17 @@ class ImageHeader:
     implant_displaced: bool = False
 
 
-def read_header(file: IO[bytes]) -> ImageHeader:
-    """Raises `InputError` only where not even the study can be read; other faults are an `exclusion`."""
+def read_header(file: IO[bytes], defaults: Mapping[str, str] | None = None) -> ImageHeader:
+    """Raises `InputError` only where not even the study can be read; other faults are an `exclusion`.
+
+    `defaults` stand in, by keyword, for attributes that the file lacks.
+    """
     header = None
     try:
         with warnings.catch_warnings(action="ignore"):
             dataset = read_header_dataset(file)
+            for keyword, value in (defaults or {}).items():
+                setattr(dataset, keyword, text(dataset, keyword) or value)
             header = _identity(dataset)
             with suppress(InputError):
                 header = replace(header, side=read_side(dataset) if header.mammography else None)

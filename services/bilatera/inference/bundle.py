@@ -1,6 +1,7 @@
 """A model bundle: ONNX files, and the manifest that says what they are and what they have earned."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -46,6 +47,13 @@ class Calibration(_Record):
     slope: Annotated[float, Field(gt=0)]
     intercept: float
 
+    def apply(self, score: float) -> float:
+        return (1 + math.tanh((self.slope * logit(score) + self.intercept) / 2)) / 2
+
+
+def logit(score: float) -> float:
+    return math.log((score + 1e-9) / (1 - score + 1e-9))
+
 
 class Validation(_Record):
     """Measured on real held-out women, over pairs of breasts from one data set and scanner."""
@@ -77,6 +85,8 @@ class Manifest(_Record):
     preprocessing: Literal["breast-frame-1"] = "breast-frame-1"
     models: dict[Model, ModelEntry]
     stages: dict[Stage, StageEntry]
+    calibrated_on: dict[str, int] = {}
+    """How many women of each data set the calibrations and thresholds were fitted on."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -86,6 +96,9 @@ class Manifest(_Record):
             if (set(entry.inputs), set(entry.outputs)) != tuple(map(set, SIGNATURES[model])):
                 raise ValueError(f"{model} must have the {SIGNATURES[model]}")
         return self
+
+    def content(self) -> bytes:
+        return f"{self.model_dump_json(indent=2)}\n".encode()
 
 
 @dataclass(frozen=True)

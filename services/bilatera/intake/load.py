@@ -78,7 +78,7 @@ def _outcomes(study: Study, detail_mm: float) -> list[Mammogram | Exclusion]:
             outcomes.append(file.header.exclusion or _DUPLICATE)
             continue
         try:
-            mammogram = _decoded(file, _spacing(file, study), detail_mm)
+            mammogram = decode(file, _spacing(file, study), detail_mm)
         except InputError as error:
             outcomes.append(Exclusion.of(error))
             continue
@@ -96,7 +96,7 @@ def _spacing(file: StudyFile, study: Study) -> tuple[float, float]:
     )
 
 
-def _decoded(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -> Mammogram:
+def decode(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -> Mammogram:
     header = file.header
     assert header.side is not None
     assert header.view is not None

@@ -29,9 +29,9 @@ _SPELLINGS = {
 }
 _ALIASES = {alias: column for column, spellings in _SPELLINGS.items() for alias in spellings}
 _REQUIRED = ("study", "side", "view", "path")
-_SIDES = {"L": Side.LEFT, "LEFT": Side.LEFT, "R": Side.RIGHT, "RIGHT": Side.RIGHT}
+SIDES = {"L": Side.LEFT, "LEFT": Side.LEFT, "R": Side.RIGHT, "RIGHT": Side.RIGHT}
 _OTHER_VIEWS = ("ML", "LM", "LMO", "XCCL", "XCCM", "XCC", "AT", "FB", "SIO", "CV")
-_ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
 def is_manifest(path: Path) -> bool:
@@ -60,7 +60,7 @@ def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
                 faults.append(f"{row.place}: the whole row is in one cell; split it as the header is split")
         elif not row["study"]:
             faults.append(f"{row.place}: the study is empty; name it on every row")
-        elif _ROUNDED_NUMBER.fullmatch(row["study"]):
+        elif ROUNDED_NUMBER.fullmatch(row["study"]):
             faults.append(
                 f"{row.place}: a spreadsheet rounded the study to {row['study']}; format it as text"
             )
@@ -100,7 +100,7 @@ def _file(row: Row, folder: Path) -> StudyFile:
 
 
 def _side(row: Row) -> Side:
-    if (side := _SIDES.get(row["side"].upper())) is None:
+    if (side := SIDES.get(row["side"].upper())) is None:
         raise InputError(f"the side is {row['side']!r}; write L or R")
     return side
 

@@ -11,19 +11,19 @@ from bilatera.report.panels import OVERLAY_COLOURS, field_mm, panels
 from bilatera.stages.screening import Screening
 from bilatera.v1 import result_pb2 as pb
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bilatera.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(words=words, notice=RESEARCH_NOTICE)
+TEMPLATES.globals.update(words=words, notice=RESEARCH_NOTICE)
 
 
 def report_page(screening: Screening) -> bytes:
     return (
-        _TEMPLATES.get_template("report.html")
+        TEMPLATES.get_template("report.html")
         .render(
             result=screening.result,
             panels=panels(screening),
@@ -37,7 +37,7 @@ def report_page(screening: Screening) -> bytes:
 def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]) -> bytes:
     """Flagged studies first, then by the highest score. Studies without scores stand above them all."""
     return (
-        _TEMPLATES.get_template("index.html")
+        TEMPLATES.get_template("index.html")
         .render(
             unscreened=[result for result in results if not result.stages],
             ranked=sorted((result for result in results if result.stages), key=_urgency, reverse=True),

@@ -23,11 +23,13 @@ def summary_csv(results: Iterable[pb.StudyResult], *, identifiers: bool) -> byte
         *(("patient_id", "accession_number") if identifiers else ()),
         "notice",
     ]
-    return _csv(header, ([cells[column] for column in header] for cells in map(_summary_cells, results)))
+    return csv_bytes(header, ([cells[column] for column in header] for cells in map(_summary_cells, results)))
 
 
 def skipped_csv(files: Iterable[SkippedFile]) -> bytes:
-    return _csv(("path", "reason", "notice"), ((file.path, file.reason, RESEARCH_NOTICE) for file in files))
+    return csv_bytes(
+        ("path", "reason", "notice"), ((file.path, file.reason, RESEARCH_NOTICE) for file in files)
+    )
 
 
 def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
@@ -54,7 +56,7 @@ def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
     return cells
 
 
-def _csv(header: Sequence[str], rows: Iterable[Iterable[str]]) -> bytes:
+def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[str]]) -> bytes:
     content = io.StringIO()
     writer = csv.writer(content)
     writer.writerow(header)

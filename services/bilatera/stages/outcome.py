@@ -1,6 +1,5 @@
 """Builds a study's result: its frame, each stage's standing, and its status."""
 
-import math
 from collections.abc import Mapping
 
 from bilatera import RESEARCH_NOTICE, __version__
@@ -93,10 +92,7 @@ def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.Br
     if isinstance(reading, NotAssessable):
         return pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason=reading.reason)
     score = min(max(reading.score, 0.0), 1.0)
-    if calibration := entry.calibration:
-        logit = math.log((score + 1e-9) / (1 - score + 1e-9))
-        score = (1 + math.tanh((calibration.slope * logit + calibration.intercept) / 2)) / 2
-    score = round(score, 6)
+    score = round(entry.calibration.apply(score) if entry.calibration else score, 6)
     flagged = score >= entry.earned.threshold if entry.earned else None
     # A flag always points somewhere.
     unplaced = flagged and all(mark.label == NODE_CLASSES[BENIGN_NODE] for mark in reading.marks)

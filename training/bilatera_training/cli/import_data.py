@@ -1,46 +1,44 @@
 """`bilatera import`"""
 
-from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from bilatera.errors import InputError
+from bilatera_training.cli import options
+from bilatera_training.cli.listing import account_for, write_with_splits
 from bilatera_training.data.importers import import_mini_mias, import_rsna
-from bilatera_training.data.manifest import Label, Split, by_woman, write_manifest
-from bilatera_training.data.split import with_splits
+from bilatera_training.data.site import import_site
+from bilatera_training.data.vindr import import_vindr
 
 app = typer.Typer(add_completion=False)
 
 
+def _folder(holding: str) -> Any:
+    return typer.Option(exists=True, file_okay=False, help=f"The folder with {holding}.")
+
+
 @app.command("import")
 def import_data(
-    rsna: Annotated[
-        Path | None, typer.Option(exists=True, file_okay=False, help="The folder with train.csv.")
+    rsna: Annotated[Path | None, _folder("train.csv")] = None,
+    mini_mias: Annotated[Path | None, _folder("Info.txt")] = None,
+    vindr: Annotated[Path | None, _folder("finding_annotations.csv")] = None,
+    dicom: Annotated[Path | None, _folder("your own studies")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Their table: study, side, label.")
     ] = None,
-    mini_mias: Annotated[
-        Path | None, typer.Option(exists=True, file_okay=False, help="The folder with Info.txt.")
-    ] = None,
-    out: Annotated[Path, typer.Option(dir_okay=False, help="The manifest to write.")] = Path(
-        "runs/manifest.csv"
-    ),
+    dataset: options.Dataset = "site",
+    out: options.NewManifest = options.MANIFEST,
 ) -> None:
-    """List public data sets in one training manifest, split by woman."""
-    if not rsna and not mini_mias:
-        raise typer.BadParameter("give --rsna, --mini-mias or both")
+    """List labelled mammograms in one manifest, split by woman."""
+    if bool(dicom) != bool(labels):
+        raise typer.BadParameter("--dicom and --labels go together")
+    if not (rsna or mini_mias or vindr or dicom):
+        raise typer.BadParameter("give --rsna, --mini-mias, --vindr or --dicom")
     examples = []
-    for folder, importer in ((rsna, import_rsna), (mini_mias, import_mini_mias)):
+    for folder, importer in ((rsna, import_rsna), (mini_mias, import_mini_mias), (vindr, import_vindr)):
         if folder:
-            imported = importer(folder)
-            skipped = "".join(f"; {count} rows skipped: {why}" for why, count in imported.skipped.items())
-            typer.echo(f"{folder}: {len(imported.examples)} images{skipped}")
-            if not imported.examples:
-                raise InputError(f"{folder} holds none of the images that its table lists; check the folder")
-            examples += with_splits(imported.examples)
-    write_manifest(examples, out)
-    women = by_woman(examples).values()
-    counts = Counter((images[0].split, any(i.label is Label.CANCER for i in images)) for images in women)
-    for split in Split:
-        typer.echo(f"{split}: {counts[split, False]} women without cancer, {counts[split, True]} with")
-    typer.echo(f"Wrote {out}")
+            examples += account_for(folder, importer(folder))
+    if dicom and labels:
+        examples += account_for(dicom, import_site(dicom, labels, dataset))
+    write_with_splits(examples, out)

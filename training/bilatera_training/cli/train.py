@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +11,7 @@ import torch
 import typer
 from rich.progress import Progress
 
+from bilatera.batch.machine import cores
 from bilatera.imaging.breast import DETAIL_MM
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import read_manifest
@@ -59,11 +59,13 @@ def train(
     recipe, history = loop.open_run(kind, run, preset=preset.value, seed=seed, device=device)
     typer.echo(f"Training {kind.name} ({preset}) on {device} from step {history.steps}")
     with Progress() as progress:
+        decoding = progress.add_task("Finding breasts", visible=False)
         library = Library(
             examples,
             run / "cache",
             detail_mm=min(DETAIL_MM, recipe.preset.canvas.spacing_mm),
-            track=partial(progress.track, description="Finding breasts"),
+            processes=threads or cores(),
+            on_decoded=lambda done, of: progress.update(decoding, completed=done, total=of, visible=True),
         )
         for example, reason in library.unusable.items():
             progress.console.out(f"Left out {example.path.name}: {reason}")

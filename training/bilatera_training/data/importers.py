@@ -10,8 +10,10 @@ from bilatera.dicom.header import read_header
 from bilatera.errors import InputError
 from bilatera.imaging.types import Side, View
 from bilatera.intake.pictures import picture_shape
+from bilatera.intake.spacing import assumed_spacing
 from bilatera.intake.table import Row, read_table
-from bilatera_training.data.manifest import Example, Label, flag
+from bilatera_training.data.cells import flag, name, side
+from bilatera_training.data.manifest import Example, Label
 
 _RSNA_COLUMNS = (
     *("patient_id", "image_id", "laterality", "view", "cancer", "biopsy"),
@@ -20,37 +22,40 @@ _RSNA_COLUMNS = (
 # Resized copies of the RSNA images keep no spacing; this is the common large detector.
 _RSNA_FIELD_MM = (290.0, 232.0)
 _MIAS_SPACING_MM, _MIAS_ROWS = 0.2, 1024
+_MIAS_TISSUES = {"F": "FATTY", "G": "FATTY-GLANDULAR", "D": "DENSE-GLANDULAR"}
 
 
 @dataclass
 class Imported:
     examples: list[Example] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
-    """Rows left out, by reason."""
+    """What was left out, by kind."""
 
 
 def import_rsna(folder: Path) -> Imported:
     """`train.csv` and `train_images/<patient>/<image>`, as DICOM or as resized JPEG or PNG copies."""
     imported = Imported()
     rows = read_table(folder / "train.csv", _RSNA_COLUMNS)
-    for (woman, image), row in {(_id(row, "patient_id"), _id(row, "image_id")): row for row in rows}.items():
+    for (woman, image), row in {
+        (name(row, "patient_id"), name(row, "image_id")): row for row in rows
+    }.items():
         label = _rsna_label(row)
         path = _existing(folder / "train_images" / woman, image, ("dcm", "png", "jpg"))
-        if row["laterality"].upper() not in tuple(Side):
-            raise InputError(f"{row.place}: laterality is {row['laterality']!r}; write L or R")
         if path is None:
-            imported.skipped["no image file"] += 1
+            imported.skipped["rows without an image file"] += 1
         elif row["view"].upper() not in tuple(View):
-            imported.skipped["not a CC or MLO view"] += 1
+            imported.skipped["views other than CC and MLO"] += 1
         elif (spacing_mm := _rsna_spacing(path)) is None:
-            imported.skipped["unreadable image file"] += 1
+            imported.skipped["unreadable image files"] += 1
         else:
             imported.examples.append(
                 Example(
                     dataset="rsna",
                     woman=woman,
-                    scanner=_id(row, "machine_id"),
-                    side=Side(row["laterality"].upper()),
+                    study=woman,
+                    density=row["density"].upper(),
+                    scanner=name(row, "machine_id"),
+                    side=side(row, "laterality"),
                     view=View(row["view"].upper()),
                     path=path,
                     spacing_mm=spacing_mm,
@@ -63,17 +68,18 @@ def import_rsna(folder: Path) -> Imported:
 
 def import_mini_mias(folder: Path) -> Imported:
     """`Info.txt` and `mdbNNN` as PGM or PNG. An odd number is a right breast; the next is her left."""
-    findings = defaultdict(list)
+    findings, tissues = defaultdict(list), {}
     for line in (folder / "Info.txt").read_text(encoding="utf-8-sig").upper().splitlines():
-        if found := re.match(r"\s*MDB(\d{3})\s+[FGD]\s+(\w+.*)", line):
-            findings[int(found[1])].append(found[2].split())
+        if found := re.match(r"\s*MDB(\d{3})\s+([FGD])\s+(\w+.*)", line):
+            tissues[int(found[1])] = _MIAS_TISSUES[found[2]]
+            findings[int(found[1])].append(found[3].split())
     if not findings:
         raise InputError("Info.txt: no line like 'mdb001 G CIRC B 535 425 197'; use the set's own file")
     imported = Imported()
     for number, lines in sorted(findings.items()):
         path = _existing(folder, f"mdb{number:03}", ("pgm", "png"))
         if path is None:
-            imported.skipped["no image file"] += 1
+            imported.skipped["rows without an image file"] += 1
             continue
         malignant = [line for line in lines if line[1:2] == ["M"]]
         normal = all(line[0] == "NORM" for line in lines)
@@ -82,7 +88,9 @@ def import_mini_mias(folder: Path) -> Imported:
         imported.examples.append(
             Example(
                 dataset="mini-mias",
-                woman=str((number + 1) // 2),
+                woman=(woman := str((number + 1) // 2)),
+                study=woman,
+                density=tissues[number],
                 scanner="film",
                 side=Side.RIGHT if number % 2 else Side.LEFT,
                 view=View.MLO,
@@ -99,11 +107,6 @@ def _existing(folder: Path, stem: str, suffixes: Iterable[str]) -> Path | None:
     return next(filter(Path.is_file, (folder / f"{stem}.{suffix}" for suffix in suffixes)), None)
 
 
-def _id(row: Row, column: str) -> str:
-    """pandas writes a column of whole numbers as 10130.0 once a cell is empty."""
-    return re.sub(r"[.,]0+$", "", row[column])
-
-
 def _rsna_label(row: Row) -> Label:
     if flag(row, "cancer"):
         return Label.CANCER
@@ -117,14 +120,22 @@ def _rsna_label(row: Row) -> Label:
 
 
 def _rsna_spacing(path: Path) -> tuple[float, float] | None:
+    if path.suffix == ".dcm":
+        facts = dicom_facts(path)
+        return facts[1] if facts else None
     try:
         with path.open("rb") as file:
-            if path.suffix != ".dcm":
-                rows, columns = picture_shape(file)
-                return _RSNA_FIELD_MM[0] / rows, _RSNA_FIELD_MM[1] / columns
+            rows, columns = picture_shape(file)
+    except InputError:
+        return None
+    return _RSNA_FIELD_MM[0] / rows, _RSNA_FIELD_MM[1] / columns
+
+
+def dicom_facts(path: Path) -> tuple[str, tuple[float, float]] | None:
+    """The scanner and the spacing of a file that can be read."""
+    try:
+        with path.open("rb") as file:
             header = read_header(file)
     except InputError:
         return None
-    if not header.rows:
-        return None
-    return header.spacing_mm or (_RSNA_FIELD_MM[0] / header.rows,) * 2
+    return (header.scanner, header.spacing_mm or assumed_spacing(header, [])) if header.rows else None

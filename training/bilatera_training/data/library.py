@@ -4,21 +4,25 @@ import hashlib
 import inspect
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from bilatera.atomic import write_atomically
+from bilatera.batch.pool import Crash, run_isolated
+from bilatera.batch.run import STUDY_TIMEOUT_S
 from bilatera.dicom import pixels
 from bilatera.errors import InputError
 from bilatera.imaging import borders, breast, mask
-from bilatera.imaging.breast import Breast, find_breast
+from bilatera.imaging.breast import Breast
 from bilatera.imaging.types import Side, View
-from bilatera.intake.pictures import read_picture
-from bilatera_training.data.manifest import Example, by_woman
+from bilatera.intake.load import decode
+from bilatera_training.data.manifest import Example, by_exam
+from bilatera_training.data.studies import study_file
 
 _PREPROCESSING = "".join(inspect.getsource(module) for module in (borders, breast, mask, pixels))
 
@@ -32,18 +36,18 @@ class Library:
         cache: Path,
         *,
         detail_mm: float = breast.DETAIL_MM,
-        track: Callable[[Sequence[Example]], Iterable[Example]] = iter,
+        processes: int = 1,
+        on_decoded: Callable[[int, int], object] = lambda _done, _of: None,
     ) -> None:
-        self._files: dict[Example, Path] = {}
-        self._areas: dict[Example, float] = {}
+        files = {e: _cache_path(e, cache, detail_mm) for e in examples if not e.implant}
+        missing = [(example, path, detail_mm) for example, path in files.items() if not path.exists()]
         self.unusable: dict[Example, str] = {}
-        for example in track([example for example in examples if not example.implant]):
-            try:
-                self._files[example] = _cached(example, cache, detail_mm)
-                with np.load(self._files[example]) as kept:
-                    self._areas[example] = float(kept["area_mm2"])
-            except InputError as error:
-                self.unusable[example] = str(error)
+        decoded = run_isolated(_decode, missing, processes=processes, timeout_s=STUDY_TIMEOUT_S)
+        for done, ((example, _, _), fault) in enumerate(decoded, 1):
+            if fault:
+                self.unusable[example] = fault.reason if isinstance(fault, Crash) else fault
+            on_decoded(done, len(missing))
+        self._files = {example: path for example, path in files.items() if example not in self.unusable}
         self.examples = list(self._files)
 
     def breast(self, example: Example) -> Breast:
@@ -57,30 +61,43 @@ class Library:
                 chest_wall_right=bool(kept["chest_wall_right"]),
             )
 
-    def women(self) -> list[dict[Side, dict[View, Example]]]:
-        """For each woman, the exposure of each view that shows most tissue."""
-        women = []
-        for images in by_woman(self.examples).values():
+    def exams(self) -> list[dict[Side, dict[View, Example]]]:
+        """For each exam, the exposure of each view that shows most tissue."""
+        exams = []
+        for images in by_exam(self.examples):
             sides: dict[Side, dict[View, Example]] = defaultdict(dict)
-            for image in sorted(images, key=self._areas.__getitem__):
+            for image in sorted(images, key=self._area_mm2):
                 sides[image.side][image.view] = image
-            women.append(dict(sides))
-        return women
+            exams.append(dict(sides))
+        return exams
+
+    def _area_mm2(self, example: Example) -> float:
+        with np.load(self._files[example]) as kept:
+            return float(kept["area_mm2"])
 
 
-def _cached(example: Example, cache: Path, detail_mm: float) -> Path:
+def _cache_path(example: Example, cache: Path, detail_mm: float) -> Path:
     stat = example.path.stat()
     key = (example.path.resolve(), stat.st_size, stat.st_mtime_ns, example.spacing_mm, detail_mm)
-    path = cache / f"{hashlib.sha256(f'{key}{_PREPROCESSING}'.encode()).hexdigest()[:32]}.npz"
-    if not path.exists():
-        with example.path.open("rb") as file:
-            stored = pixels.read_pixels(file) if example.path.suffix == ".dcm" else read_picture(file)
-        found = find_breast(stored, example.spacing_mm, detail_mm=detail_mm)
-        content = io.BytesIO()
-        arrays: dict[str, Any] = asdict(found) | {
-            "pixels": found.pixels.astype(np.float16),
-            "area_mm2": found.area_mm2,
-        }
-        np.savez(content, **arrays)
-        write_atomically(path, content.getvalue())
-    return path
+    return cache / f"{hashlib.sha256(f'{key}{_PREPROCESSING}'.encode()).hexdigest()[:32]}.npz"
+
+
+def _decode(task: tuple[Example, Path, float]) -> str:
+    """Empty, or why the image cannot be used."""
+    example, path, detail_mm = task
+    cv2.setNumThreads(1)
+    file = study_file(example)
+    if file.header.exclusion:
+        return file.header.exclusion.reason
+    try:
+        found = decode(file, example.spacing_mm, detail_mm).breast
+    except InputError as error:
+        return str(error)
+    content = io.BytesIO()
+    arrays: dict[str, Any] = asdict(found) | {
+        "pixels": found.pixels.astype(np.float16),
+        "area_mm2": found.area_mm2,
+    }
+    np.savez(content, **arrays)
+    write_atomically(path, content.getvalue())
+    return ""

@@ -1,7 +1,5 @@
-"""The training manifest: a row an image, whatever set it came from."""
+"""The labelled manifest, for training and evaluation: a row an image, whatever set it came from."""
 
-import csv
-import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,6 +11,8 @@ from bilatera.atomic import write_atomically
 from bilatera.errors import InputError
 from bilatera.imaging.types import Side, View
 from bilatera.intake.table import Row, read_table
+from bilatera.report.tables import csv_bytes
+from bilatera_training.data import cells
 
 
 class Label(StrEnum):
@@ -23,6 +23,22 @@ class Label(StrEnum):
     BENIGN = "benign"
     """No cancer, but recalled, biopsied or with a finding."""
     CANCER = "cancer"
+    UNKNOWN = "unknown"
+    """Neither case nor control: it only serves as her other breast."""
+
+    @property
+    def clear(self) -> bool:
+        return self in (Label.NORMAL, Label.BENIGN)
+
+
+class Nodes(StrEnum):
+    """The worst lymph node in one axilla."""
+
+    NONE = "none"
+    BENIGN = "benign"
+    SUSPICIOUS = "suspicious"
+    NOT_SUSPICIOUS = "not suspicious"
+    """From readers who marked no benign nodes."""
 
 
 class Split(StrEnum):
@@ -47,6 +63,11 @@ class Example:
     masses: tuple[tuple[float, float, float], ...] = ()
     """The (row, column, radius) in stored pixels of each malignant mass whose place is known."""
     split: Split = Split.TRAIN
+    study: str = ""
+    """Tells one woman's exams apart."""
+    density: str = ""
+    nodes: Nodes | None = None
+    nodes_by_reader: tuple[Nodes, ...] = ()
 
     @property
     def woman_key(self) -> tuple[str, str]:
@@ -58,7 +79,7 @@ class Example:
         return self.dataset, self.scanner
 
 
-_COLUMNS = (
+_REQUIRED = (
     *("dataset", "woman", "scanner", "side", "view", "path"),
     *("row_spacing", "column_spacing", "label", "implant", "masses", "split"),
 )
@@ -71,61 +92,85 @@ def by_woman(examples: Iterable[Example]) -> dict[tuple[str, str], list[Example]
     return dict(women)
 
 
+def by_exam(examples: Iterable[Example]) -> list[list[Example]]:
+    exams = defaultdict(list)
+    for example in examples:
+        exams[example.woman_key, example.study].append(example)
+    return list(exams.values())
+
+
 def write_manifest(examples: Iterable[Example], path: Path) -> None:
     """Image paths are written relative to the manifest, so that the two can move together."""
-    content = io.StringIO()
-    writer = csv.writer(content)
-    writer.writerow(_COLUMNS)
+    rows = []
     for e in examples:
         image = os.path.relpath(e.path.resolve(), path.resolve().parent)
         masses = "/".join(" ".join(f"{number:g}" for number in mass) for mass in e.masses)
         facts = (*e.spacing_mm, e.label, int(e.implant), masses, e.split)
-        writer.writerow((e.dataset, e.woman, e.scanner, e.side, e.view, image, *facts))
-    write_atomically(path, content.getvalue().encode())
+        more = (e.study, e.density, e.nodes or "", "/".join(e.nodes_by_reader))
+        rows.append(map(str, (e.dataset, e.woman, e.scanner, e.side, e.view, image, *facts, *more)))
+    write_atomically(path, csv_bytes((*_REQUIRED, "study", "density", "nodes", "nodes_by_reader"), rows))
 
 
 def read_manifest(path: Path) -> list[Example]:
-    examples = [_example(row, path.resolve().parent) for row in read_table(path, _COLUMNS)]
+    examples = [_example(row, path.resolve().parent) for row in read_table(path, _REQUIRED)]
     for (dataset, woman), images in by_woman(examples).items():
+        who = f"{path.name}: woman {woman} of {dataset}"
         if len({image.split for image in images}) > 1:
-            raise InputError(f"{path.name}: woman {woman} of {dataset} is in two splits; give her one")
+            raise InputError(f"{who} is in two splits; give her one")
         if any(image.split is Split.GENERATOR and image.label is not Label.NORMAL for image in images):
+            raise InputError(f"{who} is not normal; take her out of generator")
+        outcomes = {(i.study, i.side, i.label.clear or i.label, i.nodes, i.nodes_by_reader) for i in images}
+        if len(outcomes) > len({outcome[:2] for outcome in outcomes}):
             raise InputError(
-                f"{path.name}: woman {woman} of {dataset} is not normal; take her out of generator"
+                f"{who} has two outcomes for one breast; make its rows agree, or name her exams under study"
             )
+    if len({len(example.nodes_by_reader) for example in examples} - {0}) > 1:
+        raise InputError(f"{path.name}: nodes_by_reader must list the same readers on every row that has any")
     return examples
 
 
-def flag(row: Row, column: str) -> bool:
-    """A yes-or-no cell. An empty one is refused: an unknown cancer label is no negative."""
-    word = row[column].casefold().replace(",", ".").removesuffix(".00").removesuffix(".0")
-    if word not in ("0", "1", "false", "true", "no", "yes"):
-        raise InputError(f"{row.place}: {column} is {row[column]!r}; write 0 or 1")
-    return word in ("1", "true", "yes")
+def node_labels(row: Row) -> tuple[Nodes | None, tuple[Nodes, ...]]:
+    """The reference and each reader's own label."""
+    readers = row["nodes_by_reader"].split("/") if row["nodes_by_reader"] else []
+    return (
+        cells.choice(row, "nodes", Nodes) if row["nodes"] else None,
+        tuple(
+            cells.choice(Row(row.place, {"a reader": word.strip()}), "a reader", Nodes) for word in readers
+        ),
+    )
 
 
 def _example(row: Row, folder: Path) -> Example:
+    nodes, readers = node_labels(row)
+    return Example(
+        dataset=cells.name(row, "dataset"),
+        woman=cells.name(row, "woman"),
+        scanner=cells.text(row, "scanner"),
+        side=cells.side(row, "side"),
+        view=cells.choice(row, "view", View),
+        path=folder / cells.text(row, "path").replace("\\", "/"),
+        spacing_mm=(_spacing(row, "row_spacing"), _spacing(row, "column_spacing")),
+        label=cells.choice(row, "label", Label),
+        implant=cells.flag(row, "implant"),
+        masses=_masses(row),
+        split=cells.choice(row, "split", Split),
+        study=cells.name(row, "study") if row["study"] else "",
+        density=cells.text(row, "density").upper(),
+        nodes=nodes,
+        nodes_by_reader=readers,
+    )
+
+
+def _masses(row: Row) -> tuple[tuple[float, float, float], ...]:
     try:
         masses = [map(float, mass.split()) for mass in row["masses"].split("/") if mass]
-        return Example(
-            dataset=row["dataset"],
-            woman=row["woman"],
-            scanner=row["scanner"],
-            side=Side(row["side"].upper()),
-            view=View(row["view"].upper()),
-            path=folder / row["path"],
-            spacing_mm=(_spacing(row, "row_spacing"), _spacing(row, "column_spacing")),
-            label=Label(row["label"].lower()),
-            implant=flag(row, "implant"),
-            masses=tuple((y, x, radius) for y, x, radius in masses),
-            split=Split(row["split"].lower()),
-        )
-    except ValueError as error:
-        raise InputError(f"{row.place}: {error}; correct the cell") from error
+        return tuple((y, x, radius) for y, x, radius in masses)
+    except ValueError:
+        raise InputError(f"{row.place}: masses is {row['masses']!r}; write row column radius") from None
 
 
 def _spacing(row: Row, column: str) -> float:
     spacing = row.number(column)
     if spacing is None or not 0 < spacing < 5:
-        raise ValueError(f"{column} is {row[column]!r}, which is no spacing in millimetres")
+        raise InputError(f"{row.place}: {column} is {row[column]!r}; write a spacing in millimetres")
     return spacing

@@ -8,10 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import cv2
-import numpy as np
 import typer
 from rich.progress import track
 
@@ -22,23 +20,15 @@ from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Runner, Tensors
 from bilatera.inference.signatures import Model
 from bilatera.intake.load import load_study
-from bilatera.intake.manifest import picture_file
-from bilatera.intake.source import Source
-from bilatera.intake.study import assemble_study
 from bilatera.stages import rcdt
 from bilatera.stages.anomaly import read_anomaly
 from bilatera.stages.occult import read_occult
 from bilatera.stages.reading import NotAssessable, Reading, frames_of
 from bilatera.stages.simulate import simulate
-from bilatera_training.data.manifest import Example, Label, Split, by_woman, read_manifest
-from bilatera_training.evaluation.auc import auc_interval, stratified_auc
-
-
-class _Scored(NamedTuple):
-    score: float
-    cancer: bool
-    stratum: str
-    woman: str
+from bilatera_training.data.manifest import Label, Split, by_exam, read_manifest
+from bilatera_training.data.record import refuse_used
+from bilatera_training.data.studies import study_of
+from bilatera_training.evaluation.statistics import Case, Sample
 
 
 @dataclass(frozen=True)
@@ -58,34 +48,28 @@ class _WithoutProjections:
 
 
 def main(
-    manifest: Path = Path("runs/manifest.csv"), bundle: Path = SHIPPED_BUNDLE, split: Split = Split.TEST
+    manifest: Path = Path("runs/manifest.csv"), bundle: Path = SHIPPED_BUNDLE, run: Path = Path("runs")
 ) -> None:
-    """Print the per-breast AUC of each variant as a Markdown table. It reads picture files, not DICOM."""
+    """Print the per-breast AUC of each variant on the test women, as a Markdown table."""
     runner = LocalRunner(Bundle.load(bundle), threads=cv2.getNumThreads())
-    examples = [e for e in read_manifest(manifest) if e.split is split and not e.implant]
+    examples = [example for example in read_manifest(manifest) if example.split is Split.TEST]
+    refuse_used(examples, runner.bundle, run, for_reporting=True, remedy="take them out")
     scored = defaultdict(list)
-    for key, images in track(by_woman(examples).items(), "Scoring"):
-        for variant, readings in _variants(_choice(images), runner):
-            for side, reading in readings.items():
-                if isinstance(reading, Reading):
-                    image = next(image for image in images if image.side is side)
-                    scored[variant].append(
-                        _Scored(reading.score, image.label is Label.CANCER, str(image.stratum), str(key))
-                    )
+    for images in track(
+        sorted(by_exam(examples), key=lambda exam: (exam[0].woman_key, exam[0].study)), "Scoring"
+    ):
+        for variant, readings in _variants(load_study(study_of(images)).choice, runner):
+            for side, image in sorted({image.side: image for image in images}.items()):
+                if isinstance(reading := readings[side], Reading) and image.label is not Label.UNKNOWN:
+                    cancer = image.label is Label.CANCER
+                    scored[variant].append(Case(reading.score, cancer, image.woman_key, image.stratum))
     typer.echo(
         "| Score | Women | Breasts with cancer | without | AUC (95% interval) |\n|---|---|---|---|---|"
     )
-    for variant, breasts in sorted(scored.items()):
-        scores, cancer, strata, women = map(np.array, zip(*breasts, strict=True))
-        auc = stratified_auc(scores, cancer, strata)
-        low, high = auc_interval(scores, cancer, strata, women)
-        counts = f"{len(set(women))} | {cancer.sum()} | {(~cancer).sum()}"
-        typer.echo(f"| {variant} | {counts} | {auc:.2f} ({low:.2f} to {high:.2f}) |")
-
-
-def _choice(images: Sequence[Example]) -> ViewChoice:
-    files = [picture_file(Source.of(e.path), e.side, e.view, e.spacing_mm) for e in images]
-    return load_study(assemble_study(images[0].woman, files)).choice
+    for variant, cases in sorted(scored.items()):
+        sample = Sample(cases)
+        counts = f"{len(set(sample.women))} | {sample.positive.sum()} | {(~sample.positive).sum()}"
+        typer.echo(f"| {variant} | {counts} | {sample.auc()} |")
 
 
 def _variants(

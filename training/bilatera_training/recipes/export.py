@@ -19,9 +19,18 @@ from bilatera.errors import BundleError, InputError
 from bilatera.imaging.breast import find_breast
 from bilatera.imaging.phantom import FIELD_MM, phantom_view
 from bilatera.imaging.types import Side, View
-from bilatera.inference.bundle import MANIFEST_FILE, Manifest, ModelEntry, StageEntry, Training, model_path
+from bilatera.inference.bundle import (
+    MANIFEST_FILE,
+    Bundle,
+    Manifest,
+    ModelEntry,
+    StageEntry,
+    Training,
+    model_path,
+)
 from bilatera.inference.local import open_session
 from bilatera.inference.signatures import SIGNATURES, Model, Stage
+from bilatera_training.data.record import Record
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.catalogue import RECIPES
 from bilatera_training.recipes.recipe import Servable
@@ -59,7 +68,9 @@ def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Call
     manifest = Manifest(name=name, licence=licence, models=entries, stages=dict.fromkeys(Stage, StageEntry()))
     for model, content in files.items():
         write_atomically(model_path(out, model), content)
-    write_atomically(out / MANIFEST_FILE, f"{manifest.model_dump_json(indent=2)}\n".encode())
+    write_atomically(out / MANIFEST_FILE, manifest.content())
+    women = [woman for _, history in trained for woman in history.women]
+    Record().with_women(women).save(run, Bundle.load(out).sha256)
 
 
 def with_rounded_weights(network: nn.Module) -> nn.Module:

@@ -16,7 +16,7 @@ from bilatera.inference.signatures import BENIGN_NODE, SUSPICIOUS_NODE, TISSUE, 
 from bilatera_training.data.augment import Look, crop, pick, random_point
 from bilatera_training.data.lesions import Inserted
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import Label, Split
+from bilatera_training.data.manifest import Nodes, Split
 from bilatera_training.data.nodes import insert_node
 from bilatera_training.networks.nodes import ConvLayer, NodeClassifier
 from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
@@ -62,7 +62,11 @@ class NodeRecipe(Recipe[NodePreset]):
 
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
-        self.views = [e for e in library.examples if e.view is View.MLO and e.label is not Label.CANCER]
+        self.views = [
+            e
+            for e in library.examples
+            if e.view is View.MLO and e.label.clear and e.nodes is not Nodes.SUSPICIOUS
+        ]
         if not self.views:
             raise InputError("the manifest has no MLO view without cancer in the train split; add some")
 

@@ -82,14 +82,14 @@ class OccultRecipe(Recipe[OccultPreset]):
         self.simulator = checkpoint.load(SimulatorRecipe, run, self.device)[0].servables()[Model.SIMULATOR]
         self.real_masses = cut_real_masses(library, self.preset.canvas)
         cases = []
-        for woman in library.women():
-            for side, views in woman.items():
-                other = {view: e for view, e in woman.get(side.other, {}).items() if view in views}
+        for exam in library.exams():
+            for side, views in exam.items():
+                other = {view: e for view, e in exam.get(side.other, {}).items() if view in views}
                 cases.append(_Case({view: views[view] for view in other} or views, other))
         self.clear = [case for case in cases if case.other and case.first.label is Label.NORMAL]
         self.controls = defaultdict(list)
         for case in cases:
-            if case.other and case.first.label is not Label.CANCER:
+            if case.other and case.first.label.clear:
                 for view in case.views:
                     self.controls[case.first.stratum, view].append(case)
         self.cancers = [

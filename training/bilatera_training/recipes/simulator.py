@@ -50,11 +50,11 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
         self.pairs = [
-            (example, woman[side.other][view])
-            for woman in library.women()
-            for side, views in woman.items()
+            (example, exam[side.other][view])
+            for exam in library.exams()
+            for side, views in exam.items()
             for view, example in views.items()
-            if view in woman.get(side.other, {})
+            if view in exam.get(side.other, {})
         ]
         if not self.pairs:
             raise InputError("the manifest has no left-right pair in the generator split; add normal women")

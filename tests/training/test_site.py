@@ -1,0 +1,194 @@
+"""A site's own DICOM and tables, and VinDr-Mammo, into a manifest."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pydicom.uid import generate_uid
+
+from bilatera.dicom.phantom import write_study
+from bilatera.errors import InputError
+from bilatera.imaging.types import Side
+from bilatera.intake.discover import find_studies
+from bilatera.intake.load import load_study
+from bilatera.intake.table import Row
+from bilatera_training.data.dates import DateOrder, read_dates
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Label, Nodes, read_manifest, write_manifest
+from bilatera_training.data.site import import_site
+from bilatera_training.data.studies import study_file
+from bilatera_training.data.vindr import import_vindr
+from tests.support import bilatera, changed, phantom, with_pixels
+
+EXAMS = {
+    "1.1": ("007", "20180601"),
+    "1.2": ("007", "20200601"),
+    "1.3": ("007", "20210225"),
+    "1.4": ("007", "20210301"),
+    "1.5": ("=control", "20200601"),
+    "1.6": ("=control", "20230601"),
+    "1.7": ("both", "20200601"),
+    "1.8": ("unsided", "20200601"),
+    "1.9": ("undated", ""),
+    "1.10": ("", "20200601"),
+}
+RULES = ["--window-days", 30, 730, "--follow-up-days", 730, "--registry-until", "2024-12-31"]
+
+
+def write_exam(folder, uid, patient, day=""):
+    study = phantom(spacing_mm=1.6)
+    facts = {
+        "StudyInstanceUID": uid,
+        "PatientID": patient,
+        "StudyDate": day,
+        "AccessionNumber": f"00{uid[2:]}",
+    }
+    for dataset in study.values():
+        changed(dataset, SOPInstanceUID=generate_uid(), **facts)
+    write_study(study, folder / uid)
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("archive")
+    for uid, (patient, day) in EXAMS.items():
+        write_exam(folder, uid, patient, day)
+    return folder
+
+
+def cohort(archive, folder, table):
+    (folder / "registry.csv").write_text(table)
+    return bilatera(
+        "cohort", archive, "--registry", folder / "registry.csv", *RULES, "--out", folder / "m.csv"
+    )
+
+
+def test_a_cohort_keeps_cases_and_controls_and_counts_all_else(archive, tmp_path):
+    rows = "7;01.03.2021;left\n7;20.01.2024;R\nBOTH;2021-01-01;bilateral\n"
+    rows += "unsided;2021-01-01;\nabsent;2021-01-01;L"
+    run = cohort(archive, tmp_path, f"Registry export\n\nPatient ID;Diagnosis date;Side\n{rows}")
+    examples = read_manifest(tmp_path / "m.csv")
+    assert {(e.woman, e.study, e.side, e.label) for e in examples} == {
+        *[("007", "1.2", "L", "cancer"), ("007", "1.2", "R", "unknown")],
+        *[("=control", "1.5", "L", "normal"), ("=control", "1.5", "R", "normal")],
+        *[("both", "1.7", "L", "cancer"), ("both", "1.7", "R", "cancer")],
+    }
+    left_out = [line for line in run.stdout.splitlines() if "left out" in line]
+    assert (len(left_out), {line[-3:] for line in left_out}) == (8, {": 1"})
+    assert ",=control" not in (tmp_path / "m.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("stranger,2021-03-01,L", "every woman would be a control"),
+        ("1.2E+11,2021-03-01,L", "format it as text"),
+        ("007,01/03/2021,L", "give --date-order"),
+        ("007,2021-03-01,2", "write L or R"),
+    ],
+)
+def test_a_registry_that_could_be_misread_is_refused(archive, tmp_path, row, message):
+    run = cohort(archive, tmp_path, f"patient,diagnosis_date,side\n{row}")
+    assert (run.returncode, message in run.stderr, (tmp_path / "m.csv").exists()) == (2, True, False)
+
+
+def dates(*cells, order=None):
+    return [str(day) for day in read_dates([Row("line", {"day": cell}) for cell in cells], "day", order)]
+
+
+def test_dates_read_alike_however_they_are_spelled():
+    plain = ["2021-03-01", "20210301", "2021/3/1", "1-Mar-21", "March 1, 2021", "2021-03-01T00:00:00Z"]
+    assert set(dates(*plain)) == {"2021-03-01"}
+    assert dates("1.3.21", "13.3.2021 0:00") == dates("3/1/2021", "3/13/21") == ["2021-03-01", "2021-03-13"]
+    assert dates("1/3/2021", order=DateOrder.MONTH_FIRST) == ["2021-01-03"]
+
+
+@pytest.mark.parametrize("cells", [["44256"], ["202111"], ["2021-03"], [""], ["13/1/2021", "1/13/2021"]])
+def test_what_is_no_whole_date_is_refused(cells):
+    with pytest.raises(InputError, match="YYYY-MM-DD"):
+        dates(*cells)
+
+
+def test_labels_find_their_study_by_uid_or_accession_number(archive, tmp_path):
+    header = "Study,Side,Label,Density,Nodes,Nodes by reader\n"
+    rows = "1.2,L,Cancer,c,suspicious,benign / suspicious\n5,left,normal\n5,right,benign\n99,L,cancer\n"
+    (tmp_path / "labels.csv").write_text(header + rows)
+    run = bilatera(
+        "import", "--dicom", archive, "--labels", tmp_path / "labels.csv", "--out", tmp_path / "m.csv"
+    )
+    assert {
+        (e.study, e.side, e.label, e.density, e.nodes_by_reader) for e in read_manifest(tmp_path / "m.csv")
+    } == {
+        ("1.2", "L", "cancer", "C", ("benign", "suspicious")),
+        ("1.2", "R", "unknown", "", ()),
+        ("1.5", "L", "normal", "", ()),
+        ("1.5", "R", "benign", "", ()),
+    }
+    assert "rows that match no study: 1" in run.stdout
+    assert "studies without a row: 7" in run.stdout
+    (tmp_path / "labels.csv").write_text(header + rows + "1.5,L,cancer\n")
+    with pytest.raises(InputError, match="line 6: an earlier row says otherwise"):
+        import_site(archive, tmp_path / "labels.csv", "site")
+
+
+def test_an_id_that_fits_two_women_is_refused(tmp_path):
+    write_exam(tmp_path / "in", "1.1", "07", "20200601")
+    write_exam(tmp_path / "in", "1.2", "007", "20200601")
+    assert (
+        "may be 007 or 07"
+        in cohort(tmp_path / "in", tmp_path, "patient,diagnosis_date,side\n7,20210301,L").stderr
+    )
+
+
+def test_training_sees_the_breast_that_serving_sees_and_pairs_within_an_exam(tmp_path):
+    write_exam(tmp_path / "in", "1.1", "her")
+    turned = phantom(spacing_mm=0.8)
+    for dataset in turned.values():
+        with_pixels(dataset, dataset.pixel_array.T)
+        changed(
+            dataset,
+            StudyInstanceUID="1.2",
+            PatientID="her",
+            PatientOrientation=dataset.PatientOrientation[::-1],
+        )
+    write_study(turned, tmp_path / "in/turned")
+    (tmp_path / "labels.csv").write_text("study,side,label\n1.1,L,normal\n1.2,L,cancer\n")
+    examples = import_site(tmp_path / "in", tmp_path / "labels.csv", "site").examples
+    library = Library(examples, tmp_path / "cache", processes=2)
+    first, second = library.exams()
+    assert {image.study for views in first.values() for image in views.values()} == {"1.1"}
+    for served in load_study(find_studies([tmp_path / "in/turned"]).studies[0]).choice.ids:
+        trained = library.breast(second[served.side][served.view])
+        assert np.abs(trained.pixels - served.breast.pixels).max() < 1e-3
+
+    assert (
+        "unlike the manifest"
+        in study_file(replace(second["L"]["CC"], side=Side.RIGHT)).header.exclusion.reason
+    )
+    write_manifest([replace(example, study="") for example in examples], tmp_path / "m.csv")
+    with pytest.raises(InputError, match="two outcomes for one breast"):
+        read_manifest(tmp_path / "m.csv")
+
+
+def test_vindr_imports_with_boxes_and_nodes_from_files_without_side_or_view(tmp_path):
+    (tmp_path / "images/s").mkdir(parents=True)
+    for name, dataset in phantom(spacing_mm=1.6).items():
+        changed(dataset, ImageLaterality=None, ViewPosition=None, ViewCodeSequence=None)
+        dataset.save_as(tmp_path / f"images/s/{name}.dicom", enforce_file_format=True)
+    (tmp_path / "finding_annotations.csv").write_text(
+        "study_id,image_id,laterality,view_position,breast_birads,breast_density,finding_categories,"
+        "finding_birads,xmin,ymin,xmax,ymax\n"
+        "s,L-CC,L,CC,BI-RADS 5,DENSITY C,\"['Suspicious Calcification', 'Mass']\",BI-RADS 5,10,40,30,70\n"
+        "s,L-MLO,L,MLO,BI-RADS 5,DENSITY C,['Mass'],BI-RADS 3,1,1,9,9\n"
+        "s,L-MLO,L,MLO,BI-RADS 5,DENSITY C,['Suspicious Lymph Node'],,1,1,9,9\n"
+        "s,R-CC,R,CC,BI-RADS 4,DENSITY C,['No Finding'],,,,,\n"
+        "t,R-CC,R,CC,BI-RADS 1,DENSITY C,['No Finding'],,,,,\n"
+    )
+    imported = import_vindr(tmp_path)
+    assert [(e.label, e.masses, e.nodes, e.density) for e in imported.examples] == [
+        (Label.CANCER, ((55, 20, 15),), Nodes.SUSPICIOUS, "C"),
+        (Label.CANCER, (), Nodes.SUSPICIOUS, "C"),
+        (Label.UNKNOWN, (), Nodes.NOT_SUSPICIOUS, "C"),
+    ]
+    assert imported.skipped == {"rows without an image file": 1}
+    assert len(Library(imported.examples, tmp_path / "cache").examples) == 3

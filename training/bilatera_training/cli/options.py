@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bilatera.inference.runner import Device
+
+RUN = Path("runs")
+MANIFEST = RUN / "manifest.csv"
+
+NewManifest = Annotated[Path, typer.Option(dir_okay=False, help="The manifest to write.")]
+Labelled = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, help="From `bilatera import` or `bilatera cohort`.")
+]
+Dataset = Annotated[
+    str, typer.Option(help="What to call your own women. Keep it from one import to the next.")
+]
+Records = Annotated[
+    Path, typer.Option(file_okay=False, help="The folder that records which women made each bundle.")
+]
+Where = Annotated[Device, typer.Option(help="Where the models run; cuda takes one study at a time.")]

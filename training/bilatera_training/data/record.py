@@ -1,0 +1,95 @@
+"""Which women made a bundle. The record lies in the run's folder, since a bundle names nobody."""
+
+from collections.abc import Container, Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from bilatera.atomic import write_atomically
+from bilatera.errors import InputError
+from bilatera.inference.bundle import Bundle
+from bilatera_training.data.cells import bare
+from bilatera_training.data.manifest import Example, Split, by_woman
+from bilatera_training.data.split import fixed_split
+
+_SELECTION = "selection"
+"""The record of the women on whom a run's bundles were compared."""
+
+
+class Record(BaseModel, frozen=True):
+    format_version: Literal[1] = 1
+    women: dict[str, list[str]] = {}
+    """Ids by data set."""
+    fixed_split: list[str] = []
+    """Data sets whose women were used as the fixed split says."""
+
+    def with_women(self, women: Iterable[Sequence[str]]) -> "Record":
+        ids = {dataset: set(listed) for dataset, listed in self.women.items()}
+        for dataset, woman in women:
+            ids.setdefault(dataset, set()).add(woman)
+        return self.model_copy(update={"women": {dataset: sorted(ids[dataset]) for dataset in sorted(ids)}})
+
+    def used(self, examples: Iterable[Example], free: Container[Split]) -> set[tuple[str, str]]:
+        """Those of these women whom it covers, however a spreadsheet has respelled them."""
+        listed = {(bare(dataset), bare(woman)) for dataset, women in self.women.items() for woman in women}
+        return {
+            (dataset, woman)
+            for (dataset, woman), images in by_woman(examples).items()
+            if (bare(dataset), bare(woman)) in listed
+            or (bare(dataset) in self.fixed_split and fixed_split(images) not in free)
+        }
+
+    def save(self, run: Path, name: str) -> None:
+        write_atomically(_path(run, name), self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def load(cls, run: Path, name: str) -> "Record":
+        """Empty where there is none."""
+        path = _path(run, name)
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValidationError as error:
+            raise InputError(f"{path} is no record of women that this version reads; restore it") from error
+
+
+def record_of(bundle: Bundle, run: Path) -> Record:
+    """The shipped bundle needs no file: it was made on the fixed split."""
+    if bundle.sha256 == Bundle.load().sha256:
+        return Record(fixed_split=sorted(_datasets(bundle)))
+    return Record.load(run, bundle.sha256)
+
+
+def record_selection(examples: Iterable[Example], run: Path) -> None:
+    Record.load(run, _SELECTION).with_women(by_woman(examples)).save(run, _SELECTION)
+
+
+def refuse_used(
+    examples: Sequence[Example], bundle: Bundle, run: Path, *, for_reporting: bool, remedy: str
+) -> None:
+    """Women on whom bundles were compared may serve for that again, or for a fit, but give no figure."""
+    record = record_of(bundle, run)
+    untold = _datasets(bundle) - {*map(bare, record.women), *record.fixed_split}
+    if shared := untold & {bare(example.dataset) for example in examples}:
+        raise InputError(
+            f"the bundle has seen women of {min(shared)}, and {_path(run, bundle.sha256)} does not say "
+            "which; give --run the folder where it was made"
+        )
+    used = record.used(examples, {Split.TEST} if for_reporting else {Split.TEST, Split.VALIDATION})
+    if for_reporting:
+        used |= Record.load(run, _SELECTION).used(examples, ())
+    if used:
+        dataset, woman = min(used)
+        raise InputError(
+            f"{len(used)} of these women, such as {woman} of {dataset}, were used to train, select or "
+            f"calibrate the bundle; {remedy}"
+        )
+
+
+def _datasets(bundle: Bundle) -> set[str]:
+    counts = [bundle.manifest.calibrated_on, *(e.training.women for e in bundle.manifest.models.values())]
+    return {bare(dataset) for by_dataset in counts for dataset in by_dataset}
+
+
+def _path(run: Path, name: str) -> Path:
+    return run / "women" / f"{name}.json"

@@ -1,0 +1,168 @@
+"""All that an evaluation reports. It names no woman."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from bilatera import RESEARCH_NOTICE, __version__
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.signatures import Stage
+from bilatera.report import words
+from bilatera_training.evaluation.froc import Froc, froc
+from bilatera_training.evaluation.nodes import NodeFigures, node_figures
+from bilatera_training.evaluation.scoring import ScoredExam, breast_cases
+from bilatera_training.evaluation.statistics import Case, Estimate, Sample, mean, share
+
+DEFAULT_SPECIFICITY = 0.9
+
+
+class Figures(BaseModel):
+    women: int
+    positives: int
+    negatives: int
+    auc: Estimate
+    sensitivity: Estimate
+    specificity: Estimate
+    ppv: Estimate
+    npv: Estimate
+    roc: list[tuple[float, float]]
+    """False and true positive rates."""
+
+
+class Bin(BaseModel):
+    breasts: int
+    mean_score: float
+    positive_share: Estimate
+
+
+class Unscored(BaseModel):
+    reason: str
+    positives: int
+    negatives: int
+
+
+class StageFigures(BaseModel):
+    threshold: float
+    threshold_from_bundle: bool
+    """Otherwise it was set on these very breasts, at 90% specificity."""
+    by_breast: Figures
+    by_study: Figures
+    by_scanner: dict[str, Figures]
+    by_density: dict[str, Figures]
+    brier: Estimate
+    calibration: list[Bin]
+    froc: Froc | None
+
+
+class Evaluation(BaseModel):
+    format_version: Literal[1] = 1
+    notice: str = RESEARCH_NOTICE
+    software_version: str = __version__
+    bundle_name: str
+    bundle_sha256: str
+    for_selection: bool
+    women: int
+    studies: dict[str, int]
+    """By status."""
+    stages: dict[Stage, StageFigures | None]
+    """None without a scored breast that is labelled negative."""
+    unscored: dict[Stage, list[Unscored]]
+    nodes: NodeFigures | None
+
+
+def evaluation_of(exams: Sequence[ScoredExam], bundle: Bundle, *, for_selection: bool = False) -> Evaluation:
+    return Evaluation(
+        bundle_name=bundle.manifest.name,
+        bundle_sha256=bundle.sha256,
+        for_selection=for_selection,
+        women=len({exam.images[0].woman_key for exam in exams}),
+        studies=Counter(words.status(exam.result) for exam in exams),
+        stages={stage: _stage_figures(exams, stage, bundle) for stage in Stage},
+        unscored={stage: _unscored(exams, stage) for stage in Stage},
+        nodes=node_figures([breast for exam in exams for breast in exam.breasts(Stage.LYMPH_NODE)]),
+    )
+
+
+def _stage_figures(exams: Sequence[ScoredExam], stage: Stage, bundle: Bundle) -> StageFigures | None:
+    cases = breast_cases(exams, stage)
+    sample, validation = Sample(cases), bundle.manifest.stages[stage].validation
+    if not cases or (sample.positive.all() and not validation):
+        return None
+    threshold = validation.threshold if validation else sample.threshold(DEFAULT_SPECIFICITY)
+
+    def within(name: Callable[[Case], str]) -> dict[str, Figures]:
+        groups = defaultdict(list)
+        for case in cases:
+            groups[name(case)].append(case)
+        return {group: _figures(groups[group], threshold) for group in sorted(groups)}
+
+    return StageFigures(
+        threshold=threshold,
+        threshold_from_bundle=bool(validation),
+        by_breast=_figures(cases, threshold),
+        by_study=_figures([case for exam in exams if (case := _study_case(exam, stage))], threshold),
+        by_scanner=within(lambda case: " ".join(case.stratum).strip()),
+        by_density=within(lambda case: case.density or "not stated"),
+        brier=mean((sample.scores - sample.positive) ** 2, sample.women),
+        calibration=_bins(sample),
+        froc=froc(
+            {image: one for exam in exams for (name, image), one in exam.peaks.items() if name == stage}
+        ),
+    )
+
+
+def _figures(cases: Sequence[Case], threshold: float) -> Figures:
+    sample = Sample(cases)
+    positive, women, flagged = sample.positive, sample.women, sample.scores >= threshold
+    return Figures(
+        women=len(set(women)),
+        positives=positive.sum(),
+        negatives=(~positive).sum(),
+        auc=sample.auc(),
+        sensitivity=share(flagged[positive], women[positive]),
+        specificity=share(~flagged[~positive], women[~positive]),
+        ppv=share(positive[flagged], women[flagged]),
+        npv=share(~positive[~flagged], women[~flagged]),
+        roc=sample.roc(),
+    )
+
+
+def _study_case(exam: ScoredExam, stage: Stage) -> Case | None:
+    """The higher of two breasts. Some sets keep only the side with cancer, so one alone would leak."""
+    breasts = list(exam.breasts(stage))
+    scores = [breast.result.score for breast in breasts if breast.result.HasField("score")]
+    cases = sorted((case for breast in breasts if (case := breast.case)), key=lambda case: case.positive)
+    if len(scores) < 2 or not cases or not (cases[-1].positive or len(cases) == 2):
+        return None
+    return replace(cases[-1], score=max(scores))
+
+
+def _bins(sample: Sample) -> list[Bin]:
+    """Up to ten of equal size, with twenty breasts or more each."""
+    edges = np.quantile(sample.scores, np.linspace(0, 1, np.clip(len(sample.scores) // 20, 1, 10) + 1)[1:-1])
+    numbers = np.searchsorted(edges, sample.scores)
+    return [
+        Bin(
+            breasts=here.sum(),
+            mean_score=sample.scores[here].mean(),
+            positive_share=share(sample.positive[here], sample.women[here]),
+        )
+        for here in numbers == np.unique(numbers)[:, None]
+    ]
+
+
+def _unscored(exams: Sequence[ScoredExam], stage: Stage) -> list[Unscored]:
+    counts = Counter(
+        (breast.result.reason.partition(":")[0], breast.positive)
+        for exam in exams
+        for breast in exam.breasts(stage)
+        if breast.positive is not None and not breast.case
+    )
+    return [
+        Unscored(reason=reason, positives=counts[reason, True], negatives=counts[reason, False])
+        for reason in sorted({reason for reason, _ in counts})
+    ]

@@ -1,0 +1,84 @@
+"""The node stage's class for each axilla, against the reference and against each reader."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from pydantic import BaseModel
+from sklearn.metrics import cohen_kappa_score, confusion_matrix, f1_score, matthews_corrcoef
+
+from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, SUSPICIOUS_NODE
+from bilatera_training.data.manifest import Nodes
+from bilatera_training.evaluation.scoring import ScoredBreast
+from bilatera_training.evaluation.statistics import Array, Estimate, estimate, numbered
+
+
+class NodeFigures(BaseModel):
+    classes: list[Nodes]
+    confusion: list[list[int]]
+    """A row for each class of the reference, and a column for each of the stage."""
+    macro_f1: Estimate
+    mcc: Estimate
+    axillae_with_readers: int
+    kappa_by_reader: list[Estimate]
+    icc: Estimate
+    """Of the stage and all readers."""
+
+
+def node_figures(breasts: Sequence[ScoredBreast]) -> NodeFigures | None:
+    if not (labelled := [breast for breast in breasts if breast.case]):
+        return None
+    rows = [(_called(b), b.image.nodes, *b.image.nodes_by_reader) for b in labelled]
+    if any(Nodes.NOT_SUSPICIOUS in row for row in rows):
+        classes = [Nodes.NOT_SUSPICIOUS, Nodes.SUSPICIOUS]
+    else:
+        classes = [Nodes.NONE, Nodes.BENIGN, Nodes.SUSPICIOUS]
+    ranks = [[classes.index(label) if label in classes else 0 for label in row] for row in rows]
+    women = numbered(breast.image.woman_key for breast in labelled)
+    called, truth = np.array([row[:2] for row in ranks]).T
+    read = [number for number, row in enumerate(ranks) if row[2:]]
+    ratings = np.array([[ranks[number][0], *ranks[number][2:]] for number in read])
+    return NodeFigures(
+        classes=classes,
+        confusion=confusion_matrix(truth, called, labels=range(len(classes))).tolist(),
+        macro_f1=_agreement(partial(f1_score, average="macro", zero_division=np.nan), truth, called, women),
+        mcc=_agreement(matthews_corrcoef, truth, called, women),
+        axillae_with_readers=len(read),
+        kappa_by_reader=[
+            _agreement(cohen_kappa_score, one, ratings[:, 0], women[read]) for one in ratings.T[1:]
+        ],
+        icc=estimate(partial(icc, ratings), women[read]),
+    )
+
+
+def icc(ratings: Array, weights: Array) -> Array:
+    """ICC(2,1) of Shrout and Fleiss: absolute agreement of single raters. A row of `ratings` is a subject."""
+    subjects, raters = weights.sum(axis=1), ratings.shape[1]
+    by_rater = weights @ ratings / subjects[:, None]
+    grand = by_rater.mean(axis=1)
+    offset = subjects * raters * grand**2
+    between_subjects = raters * weights @ ratings.mean(axis=1) ** 2 - offset
+    between_raters = subjects * (by_rater**2).sum(axis=1) - offset
+    rest = weights @ (ratings**2).sum(axis=1) - offset - between_subjects - between_raters
+    rows, columns = between_subjects / (subjects - 1), between_raters / (raters - 1)
+    error = rest / (subjects - 1) / (raters - 1)
+    return np.asarray((rows - error) / (rows + (raters - 1) * error + raters * (columns - error) / subjects))
+
+
+def _called(breast: ScoredBreast) -> Nodes:
+    labels = {mark.label for mark in breast.result.marks}
+    if NODE_CLASSES[SUSPICIOUS_NODE] in labels:
+        return Nodes.SUSPICIOUS
+    return Nodes.BENIGN if NODE_CLASSES[BENIGN_NODE] in labels else Nodes.NONE
+
+
+def _agreement(metric: Callable[..., float], truth: Array, called: Array, women: Array) -> Estimate:
+    pairs, kind = np.unique([truth, called], axis=1, return_inverse=True)
+    members = np.eye(pairs.shape[1])[kind]
+
+    def statistic(weights: Array) -> Array:
+        with warnings.catch_warnings(action="ignore"):  # A resample may lack a class.
+            return np.array([metric(*pairs, sample_weight=counts) for counts in weights @ members])
+
+    return estimate(statistic, women)

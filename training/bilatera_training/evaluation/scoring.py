@@ -1,0 +1,126 @@
+"""Takes labelled exams through `screen_study`, on every core."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from bilatera.batch.machine import cores
+from bilatera.batch.pool import Crash, run_isolated
+from bilatera.batch.run import STUDY_TIMEOUT_S
+from bilatera.imaging.types import Side
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.inference.runner import Device
+from bilatera.inference.signatures import Stage
+from bilatera.report import words
+from bilatera.stages.screen import screen_study
+from bilatera.stages.screening import Layer
+from bilatera.v1 import result_pb2 as pb
+from bilatera_training.data.manifest import Example, Label, Nodes, by_exam
+from bilatera_training.data.studies import alias, study_of
+from bilatera_training.evaluation.statistics import Case
+
+_MOST_PEAKS, _PEAKS_APART_MM = 10, 10.0
+
+Peak = tuple[float, float, float]
+"""Its height, and its row and column in stored pixels."""
+
+
+@dataclass(frozen=True)
+class ScoredExam:
+    images: Sequence[Example]
+    result: pb.StudyResult
+    peaks: dict[tuple[str, Example], list[Peak]] = field(default_factory=dict)
+    """By stage and image."""
+
+    def breasts(self, stage: Stage) -> Iterator["ScoredBreast"]:
+        for side, image in sorted({image.side: image for image in self.images}.items()):
+            found = pb.BreastResult(reason=f"the study's status is {words.status(self.result)}")
+            for one in self.result.stages:
+                if one.name == stage:
+                    found = one.left if side is Side.LEFT else one.right
+            yield ScoredBreast(image, stage, found)
+
+
+@dataclass(frozen=True)
+class ScoredBreast:
+    image: Example
+    """Any of its images, for its labels."""
+    stage: Stage
+    result: pb.BreastResult
+
+    @property
+    def positive(self) -> bool | None:
+        """None where the manifest does not say what this stage looks for."""
+        if self.stage is Stage.LYMPH_NODE:
+            return self.image.nodes is Nodes.SUSPICIOUS if self.image.nodes else None
+        return None if self.image.label is Label.UNKNOWN else self.image.label is Label.CANCER
+
+    @property
+    def case(self) -> Case | None:
+        if self.positive is None or not self.result.HasField("score"):
+            return None
+        return Case(
+            self.result.score, self.positive, self.image.woman_key, self.image.stratum, self.image.density
+        )
+
+
+def breast_cases(exams: Sequence[ScoredExam], stage: Stage) -> list[Case]:
+    return [case for exam in exams for breast in exam.breasts(stage) if (case := breast.case)]
+
+
+def score_exams(
+    examples: Sequence[Example], bundle: Bundle, device: Device, on_scored: Callable[[int, int], object]
+) -> list[ScoredExam]:
+    """In an order that does not depend on the manifest's, so that the intervals do not either."""
+    exams, scored = by_exam(examples), []
+    processes = 1 if device is Device.CUDA else max(1, min(cores(), len(exams)))
+    scorer = _Scorer(bundle, device, threads=cores() // processes)
+    for exam, answer in run_isolated(scorer, exams, processes=processes, timeout_s=STUDY_TIMEOUT_S):
+        scored.append(_failed(exam, answer.reason) if isinstance(answer, Crash) else answer)
+        on_scored(len(scored), len(exams))
+    return sorted(scored, key=lambda exam: (exam.images[0].woman_key, exam.images[0].study))
+
+
+@dataclass
+class _Scorer:
+    bundle: Bundle
+    device: Device
+    threads: int
+
+    def __call__(self, exam: list[Example]) -> ScoredExam:
+        try:
+            screening = screen_study(study_of(exam), self._runner)
+        except Exception as error:
+            return _failed(exam, f"{type(error).__name__}: {error}")
+        by_alias = {alias(image): image for image in exam}
+        used = {record.id: by_alias[record.file_name] for record in screening.result.images}
+        peaks = {
+            (layer.name, used[layer.image_id]): _peaks(layer)
+            for layer in screening.layers
+            if layer.name in (Stage.OCCULT, Stage.ANOMALY)
+        }
+        return ScoredExam(exam, screening.result, peaks)
+
+    @cached_property
+    def _runner(self) -> LocalRunner:
+        cv2.setNumThreads(self.threads)
+        return LocalRunner(self.bundle, threads=self.threads, device=self.device)
+
+
+def _failed(exam: Sequence[Example], cause: str) -> ScoredExam:
+    return ScoredExam(exam, pb.StudyResult(status=pb.STUDY_STATUS_FAILED, reason=cause))
+
+
+def _peaks(layer: Layer) -> list[Peak]:
+    """The local maxima of a map that has its canvas's size, highest first."""
+    tops = layer.values * (layer.values == cv2.dilate(layer.values, np.ones((5, 5), np.uint8)))
+    peaks: list[Peak] = []
+    while len(peaks) < _MOST_PEAKS and (height := float(tops.max())) > 0:
+        row, column = divmod(int(tops.argmax()), tops.shape[1])
+        peaks.append((height, *layer.frame.point_to_stored(row, column)))
+        cv2.circle(tops, (column, row), round(_PEAKS_APART_MM / layer.frame.canvas.spacing_mm), (0,), -1)
+    return peaks

@@ -1,0 +1,131 @@
+"""Estimates with 95% intervals from resampling women, since a woman's breasts are not independent.
+
+A statistic takes weights, a row for each resample and a column for each unit, and gives a value a row.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from scipy.stats import binomtest
+from sklearn.metrics import roc_curve
+
+Array = NDArray[Any]
+Statistic = Callable[[Array], Array]
+
+RESAMPLES = 2000
+_AT_A_TIME = 100
+_FEWEST_WOMEN = 5
+"""With fewer, resampling gives an interval that is far too narrow."""
+
+
+class Estimate(BaseModel):
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return "no cases"
+        bounds = "too few for an interval" if self.low is None else f"{self.low:.2f} to {self.high:.2f}"
+        return f"{self.value:.2f} ({bounds})"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One scored breast or study."""
+
+    score: float
+    positive: bool
+    woman: tuple[str, str]
+    stratum: tuple[str, str]
+    density: str = ""
+
+
+class Sample:
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self.scores = np.array([case.score for case in cases], float)
+        self.positive = np.array([case.positive for case in cases], bool)
+        self.women = numbered(case.woman for case in cases)
+        strata = numbered(case.stratum for case in cases)
+        groups = [
+            (here & self.positive, here & ~self.positive) for here in strata == np.unique(strata)[:, None]
+        ]
+        self._groups = [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in groups if a.any() and b.any()]
+
+    @property
+    def fewest_women(self) -> int:
+        """In the smaller of the two classes, counting sources that have both."""
+        classes = zip(*self._groups, strict=True)
+        return min((len(set(self.women[np.concatenate(units)])) for units in classes), default=0)
+
+    def auc(self) -> Estimate:
+        """Over pairs from one source, since pooling would reward a model for telling scanners apart."""
+        found = estimate(self._auc, self.women)
+        return found if self.fewest_women >= _FEWEST_WOMEN else Estimate(value=found.value)
+
+    def roc(self) -> list[tuple[float, float]]:
+        """The sources' curves, averaged so that the area under the result is the AUC."""
+        if not self._groups:
+            return []
+        rates, curves = np.linspace(0, 1, 201), []
+        for units in map(np.concatenate, self._groups):
+            curves.append(np.interp(rates, *roc_curve(self.positive[units], self.scores[units])[:2]))
+        mean = np.average(curves, axis=0, weights=[len(a) * len(b) for a, b in self._groups])
+        return [(0, 0), *zip(rates.round(4).tolist(), mean.round(4).tolist(), strict=True)]
+
+    def threshold(self, specificity: float) -> float:
+        """The lowest that reaches it here. Scores have six decimals, and flag from the threshold up."""
+        highest_unflagged = np.quantile(self.scores[~self.positive], specificity, method="inverted_cdf")
+        return min(round(float(highest_unflagged) + 1e-6, 6), 1)
+
+    def _auc(self, weights: Array) -> Array:
+        won, pairs = np.zeros((2, len(weights)))
+        for positives, negatives in self._groups:
+            negatives = negatives[np.argsort(self.scores[negatives])]
+            below = np.pad(weights[:, negatives].cumsum(axis=1), ((0, 0), (1, 0)))
+            ours, theirs = self.scores[positives], self.scores[negatives]
+            beaten = (
+                below[:, theirs.searchsorted(ours, "left")] + below[:, theirs.searchsorted(ours, "right")]
+            )
+            won += (weights[:, positives] * beaten).sum(axis=1) / 2
+            pairs += weights[:, positives].sum(axis=1) * below[:, -1]
+        return np.asarray(won / pairs)
+
+
+def numbered(keys: Iterable[Hashable]) -> Array:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
+
+
+def estimate(statistic: Statistic, women: Array) -> Estimate:
+    """A percentile interval over the resamples in which the statistic is defined."""
+    rng, (names, women) = np.random.default_rng(0), np.unique(women, return_inverse=True)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if not len(women) or np.isnan(value := statistic(np.ones((1, len(women))))[0]):
+            return Estimate()
+        if len(names) < _FEWEST_WOMEN:
+            return Estimate(value=value)
+        chances = np.full(len(names), 1 / len(names))
+        drawn = (rng.multinomial(len(names), chances, _AT_A_TIME) for _ in range(RESAMPLES // _AT_A_TIME))
+        low, high = np.nanpercentile([statistic(counts[:, women]) for counts in drawn], (2.5, 97.5))
+    return Estimate(value=value, low=low, high=high)
+
+
+def mean(values: Array, women: Array) -> Estimate:
+    return estimate(lambda weights: weights @ values / weights.sum(axis=1), women)
+
+
+def share(hits: Array, women: Array) -> Estimate:
+    return no_narrower_than_wilson(mean(hits, women), len(hits))
+
+
+def no_narrower_than_wilson(found: Estimate, count: int) -> Estimate:
+    """Resampling ten hits out of ten would claim certainty."""
+    if found.value is None or found.low is None or found.high is None:
+        return found
+    low, high = binomtest(round(found.value * count), count).proportion_ci(method="wilson")
+    return Estimate(value=found.value, low=min(found.low, low), high=max(found.high, high))
