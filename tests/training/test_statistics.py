@@ -57,6 +57,14 @@ def test_more_breasts_of_the_same_women_do_not_narrow_the_interval():
     assert thrice.model_dump() == pytest.approx(once.model_dump())
 
 
+def test_pairing_shows_a_gain_that_two_intervals_would_hide():
+    worse = binormal(200)
+    better = [replace(case, score=case.score + 0.02 * case.positive) for case in worse]
+    gain = Sample(better).auc_over(Sample(worse))
+    assert gain.value == pytest.approx(Sample(better).auc().value - Sample(worse).auc().value)
+    assert 0 < gain.low < gain.high < Sample(worse).auc().high - Sample(worse).auc().value
+
+
 def test_ten_out_of_ten_is_not_certain():
     found = share(np.ones(10, bool), np.arange(10))
     assert (found.value, found.low, found.high) == pytest.approx((1, 0.7225, 1), abs=1e-4)

@@ -7,7 +7,7 @@ import torch
 from bilatera.dicom.phantom import write_study
 from bilatera.errors import BundleError, InputError
 from bilatera.imaging.frame import Canvas
-from bilatera.inference.bundle import Bundle
+from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.signatures import Model
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Split, read_manifest
@@ -55,7 +55,8 @@ def test_an_exported_run_screens_a_study_and_is_measured_on_other_women_only(run
     evaluate = ["evaluate", manifest, "--bundle", tmp_path / "bundle", "--out", tmp_path / "evaluation"]
     assert "4 of these women" in bilatera(*evaluate, "--run", run).stderr
     assert "does not say which" in bilatera(*evaluate, "--run", tmp_path, "--split", "test").stderr
-    assert bilatera(*evaluate, "--run", run, "--split", "test").returncode == 0
+    compared = bilatera(*evaluate, "--run", run, "--split", "test", "--against", SHIPPED_BUNDLE)
+    assert (compared.returncode, "anomaly: gain over" in compared.stdout) == (0, True), compared.stderr
 
 
 def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run):

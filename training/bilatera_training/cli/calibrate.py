@@ -16,7 +16,7 @@ from bilatera_training.data.manifest import Split, by_woman, read_manifest
 from bilatera_training.data.record import record_of, refuse_used
 from bilatera_training.evaluation import calibration
 from bilatera_training.evaluation.calibration import Cancers, NotFitted, with_stages
-from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY
+from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY, evaluation_of
 from bilatera_training.evaluation.scoring import breast_cases
 
 app = typer.Typer(add_completion=False)
@@ -84,6 +84,6 @@ def calibrate(
     record_of(source, run).with_women(by_woman(to_fit)).save(run, made.sha256)
     calibration.write_bundle(made, out)
     typer.echo(f"Wrote {out}; use it with `--bundle {out}`")
-    measuring.report(exams, made, run / "validations" / made.sha256[:12])
+    measuring.report(evaluation_of(exams, made), exams, run / "validations" / made.sha256[:12])
     if not any(entry.earned for entry in entries.values()):
         raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """`bilatera evaluate`"""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from bilatera.inference.runner import Device
 from bilatera_training.cli import measuring, options
 from bilatera_training.data.manifest import Split, read_manifest
 from bilatera_training.data.record import record_selection, refuse_used
+from bilatera_training.evaluation.figures import compared, evaluation_of
 
 app = typer.Typer(add_completion=False)
 
@@ -24,6 +26,9 @@ def evaluate(
         Split | None,
         typer.Option(help="Only these women; validation is for choosing a model.", show_default="all"),
     ] = None,
+    against: Annotated[
+        list[Path] | None, typer.Option(help="Another bundle to compare with; repeat it for more.")
+    ] = None,
     run: options.Records = options.RUN,
     device: options.Where = Device.CPU,
 ) -> None:
@@ -33,11 +38,18 @@ def evaluate(
     """
     models, examples = Bundle.load(bundle), measuring.chosen(read_manifest(manifest), split)
     for_selection, remedy = split is Split.VALIDATION, "take them out, or give --split test"
-    refuse_used(examples, models, run, for_reporting=not for_selection, remedy=remedy)
+    others = [Bundle.load(folder) for folder in against or ()]
+    for one in (models, *others):
+        refuse_used(examples, one, run, for_reporting=not for_selection, remedy=remedy)
     check_device(models, device)
     if for_selection:
         record_selection(examples, run)
     exams = measuring.score(examples, models, device, "Screening")
-    measuring.report(exams, models, out, for_selection=for_selection)
+    evaluation = evaluation_of(exams, models, for_selection=for_selection)
+    for other in others:
+        evaluation.comparisons += compared(
+            exams, measuring.score(examples, other, device, "Comparing"), other
+        )
+    measuring.report(evaluation, exams, out)
     if not all(exam.result.stages for exam in exams):
         raise typer.Exit(1)

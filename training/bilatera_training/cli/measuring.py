@@ -12,7 +12,7 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
 from bilatera.report import words
 from bilatera_training.data.manifest import Example, Split
-from bilatera_training.evaluation.figures import evaluation_of
+from bilatera_training.evaluation.figures import Evaluation
 from bilatera_training.evaluation.report import PAGE_FILE, write_report
 from bilatera_training.evaluation.scoring import ScoredExam, score_exams
 
@@ -40,12 +40,13 @@ def score(examples: Sequence[Example], bundle: Bundle, device: Device, title: st
     return exams
 
 
-def report(exams: Sequence[ScoredExam], bundle: Bundle, out: Path, *, for_selection: bool = False) -> None:
-    evaluation = evaluation_of(exams, bundle, for_selection=for_selection)
+def report(evaluation: Evaluation, exams: Sequence[ScoredExam], out: Path) -> None:
     write_report(evaluation, exams, out)
     for stage, figures in evaluation.stages.items():
         if figures:
             breasts = figures.by_breast
             counts = f"{breasts.positives} positive and {breasts.negatives} negative breasts"
             typer.echo(f"{stage}: AUC {breasts.auc} on {counts}")
+    for one in evaluation.comparisons:
+        typer.echo(f"{one.stage}: gain over {one.bundle_name} {one.gain}")
     typer.echo(f"Report: {(out / PAGE_FILE).resolve()}\n{RESEARCH_NOTICE}")

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -24,15 +23,10 @@ app = typer.Typer(add_completion=False)
 _DEFAULT_MINUTES = 20
 
 
-class Preset(StrEnum):
-    COMPACT = "compact"
-    PAPER = "paper"
-
-
 @app.command()
 def train(
     model: Annotated[str, typer.Argument(help=f"One of {', '.join(RECIPES)}.")],
-    preset: Annotated[Preset, typer.Option(help="The shipped size or the published one.")] = Preset.COMPACT,
+    preset: Annotated[str, typer.Option(help="compact as shipped, or paper as published.")] = "compact",
     manifest: Annotated[
         Path, typer.Option(exists=True, dir_okay=False, help="From `bilatera import`.")
     ] = Path("runs/manifest.csv"),
@@ -50,13 +44,15 @@ def train(
     """Train one model, or go on from its checkpoint. It uses CUDA where there is one."""
     if not (kind := RECIPES.get(model.replace("_", "-"))):
         raise typer.BadParameter(f"MODEL is one of {', '.join(RECIPES)}")
+    if preset not in kind.presets:
+        raise typer.BadParameter(f"--preset is one of {', '.join(kind.presets)}")
     if threads:
         torch.set_num_threads(threads)
         cv2.setNumThreads(threads)
     budget = loop.Budget(minutes or (None if steps else _DEFAULT_MINUTES), steps)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     examples = [example for example in read_manifest(manifest) if example.split in kind.splits]
-    recipe, history = loop.open_run(kind, run, preset=preset.value, seed=seed, device=device)
+    recipe, history = loop.open_run(kind, run, preset=preset, seed=seed, device=device)
     typer.echo(f"Training {kind.name} ({preset}) on {device} from step {history.steps}")
     with Progress() as progress:
         decoding = progress.add_task("Finding breasts", visible=False)

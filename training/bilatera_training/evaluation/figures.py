@@ -1,7 +1,7 @@
 """All that an evaluation reports. It names no woman."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -58,6 +58,16 @@ class StageFigures(BaseModel):
     froc: Froc | None
 
 
+class Comparison(BaseModel):
+    """With another bundle, on the breasts that both scored."""
+
+    bundle_name: str
+    bundle_sha256: str
+    stage: Stage
+    other_auc: Estimate
+    gain: Estimate
+
+
 class Evaluation(BaseModel):
     format_version: Literal[1] = 1
     notice: str = RESEARCH_NOTICE
@@ -72,6 +82,7 @@ class Evaluation(BaseModel):
     """None without a scored breast that is labelled negative."""
     unscored: dict[Stage, list[Unscored]]
     nodes: NodeFigures | None
+    comparisons: list[Comparison] = []
 
 
 def evaluation_of(exams: Sequence[ScoredExam], bundle: Bundle, *, for_selection: bool = False) -> Evaluation:
@@ -85,6 +96,24 @@ def evaluation_of(exams: Sequence[ScoredExam], bundle: Bundle, *, for_selection:
         unscored={stage: _unscored(exams, stage) for stage in Stage},
         nodes=node_figures([breast for exam in exams for breast in exam.breasts(Stage.LYMPH_NODE)]),
     )
+
+
+def compared(
+    exams: Sequence[ScoredExam], others: Sequence[ScoredExam], other: Bundle
+) -> Iterator[Comparison]:
+    for stage in Stage:
+        ours, theirs = (
+            [b.case for exam in scored for b in exam.breasts(stage)] for scored in (exams, others)
+        )
+        if pairs := [(one, two) for one, two in zip(ours, theirs, strict=True) if one and two]:
+            first, second = map(Sample, zip(*pairs, strict=True))
+            yield Comparison(
+                bundle_name=other.manifest.name,
+                bundle_sha256=other.sha256,
+                stage=stage,
+                other_auc=second.auc(),
+                gain=first.auc_over(second),
+            )
 
 
 def _stage_figures(exams: Sequence[ScoredExam], stage: Stage, bundle: Bundle) -> StageFigures | None:

@@ -64,8 +64,11 @@ class Sample:
 
     def auc(self) -> Estimate:
         """Over pairs from one source, since pooling would reward a model for telling scanners apart."""
-        found = estimate(self._auc, self.women)
-        return found if self.fewest_women >= _FEWEST_WOMEN else Estimate(value=found.value)
+        return self._estimate(self._auc)
+
+    def auc_over(self, other: "Sample") -> Estimate:
+        """The gain over other scores of the same cases. Each resample serves for both."""
+        return self._estimate(lambda weights: self._auc(weights) - other._auc(weights))
 
     def roc(self) -> list[tuple[float, float]]:
         """The sources' curves, averaged so that the area under the result is the AUC."""
@@ -81,6 +84,10 @@ class Sample:
         """The lowest that reaches it here. Scores have six decimals, and flag from the threshold up."""
         highest_unflagged = np.quantile(self.scores[~self.positive], specificity, method="inverted_cdf")
         return min(round(float(highest_unflagged) + 1e-6, 6), 1)
+
+    def _estimate(self, statistic: Statistic) -> Estimate:
+        found = estimate(statistic, self.women)
+        return found if self.fewest_women >= _FEWEST_WOMEN else Estimate(value=found.value)
 
     def _auc(self, weights: Array) -> Array:
         won, pairs = np.zeros((2, len(weights)))

@@ -1,5 +1,6 @@
 """The networks that look for cancer: pretrained trunks with a logit for each cell of the image."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import timm
@@ -58,9 +59,10 @@ class FusedClassifier(nn.Module):
 
     seen: Tensor
 
-    def __init__(self, trunk: TrunkName, *, shared: bool, image_channel: bool, pretrained: bool) -> None:
+    def __init__(self, trunk: TrunkName, *, shared: bool, seen: Sequence[int], pretrained: bool) -> None:
+        """It is blind to all but the `seen` of its three channels."""
         super().__init__()
-        self.register_buffer("seen", torch.tensor([float(image_channel), 1, 1])[:, None, None])
+        self.register_buffer("seen", torch.tensor([float(n in seen) for n in range(3)])[:, None, None])
         detectors = [Detector(trunk, 3, pretrained=pretrained) for _ in range(1 if shared else 2)]
         self.detectors = nn.ModuleList(detectors)
         self.summarise = nn.Linear(detectors[0].width, _SUMMARY_FEATURES)

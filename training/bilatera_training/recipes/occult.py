@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -17,7 +17,7 @@ from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.rcdt import Projections
 from bilatera.imaging.types import Image, View
 from bilatera.inference.signatures import Model
-from bilatera.stages.rcdt import IMAGE, fused_channels
+from bilatera.stages.rcdt import AGAINST_OTHER, AGAINST_SIMULATED, IMAGE, fused_channels
 from bilatera_training.data.augment import Look, crop, pick
 from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
 from bilatera_training.data.library import Library
@@ -39,10 +39,15 @@ class OccultPreset:
     canvas: Canvas
     trunk: TrunkName
     shared_trunk: bool
-    image_channel: bool
-    """Whether the classifier sees the breast itself beside its two RCDT images."""
+    seen: tuple[int, ...]
+    """The channels that the classifier is given."""
     rate: float
     images_per_step: int
+
+
+_RCDT = (AGAINST_OTHER, AGAINST_SIMULATED)
+_COMPACT = OccultPreset(Canvas(0.625, 512, 384), "resnet18.a1_in1k", True, (IMAGE, *_RCDT), 6e-4, 4)
+_PAPER = OccultPreset(Canvas(0.48, 800, 500), "vgg16.tv_in1k", False, _RCDT, 1e-5, 16)
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,13 @@ class OccultRecipe(Recipe[OccultPreset]):
     name = "occult"
     splits = (Split.TRAIN,)
     presets = {  # noqa: RUF012
-        "compact": OccultPreset(Canvas(0.625, 512, 384), "resnet18.a1_in1k", True, True, 6e-4, 4),
-        "paper": OccultPreset(Canvas(0.48, 800, 500), "vgg16.tv_in1k", False, False, 1e-5, 16),
+        "compact": _COMPACT,
+        "compact-fused": replace(_COMPACT, seen=_PAPER.seen),
+        "compact-real": replace(_COMPACT, seen=(AGAINST_OTHER,)),
+        "compact-simulated": replace(_COMPACT, seen=(AGAINST_SIMULATED,)),
+        "paper": _PAPER,
+        "paper-real": replace(_PAPER, seen=(AGAINST_OTHER,)),
+        "paper-simulated": replace(_PAPER, seen=(AGAINST_SIMULATED,)),
     }
 
     def __init__(self, preset: OccultPreset, *, pretrained: bool) -> None:
@@ -70,7 +80,7 @@ class OccultRecipe(Recipe[OccultPreset]):
         self.classifier = FusedClassifier(
             preset.trunk,
             shared=preset.shared_trunk,
-            image_channel=preset.image_channel,
+            seen=preset.seen,
             pretrained=pretrained,
         )
         self.average = frozen_copy(self.classifier)
