@@ -53,7 +53,7 @@ def test_the_patchgan_sees_70_by_70_pixels():
 
 
 def test_a_missing_view_has_no_say_in_the_fused_score():
-    network = FusedClassifier("resnet18.a1_in1k", shared=True, image_channel=True, pretrained=False).eval()
+    network = FusedClassifier("resnet18.a1_in1k", shared=True, seen=range(3), pretrained=False).eval()
     cc, mlo, other = torch.rand(3, 1, 3, 64, 64)
     only_cc, both = torch.tensor([[1.0, 0]]), torch.ones(1, 2)
     assert network(cc, mlo, only_cc)[0] == network(cc, other, only_cc)[0]
