@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydicom import dcmread
 from pydicom.uid import generate_uid
 
 from bilatera.dicom.phantom import write_study
@@ -18,6 +19,7 @@ from bilatera_training.data.manifest import Label, Nodes, read_manifest, write_m
 from bilatera_training.data.site import import_site
 from bilatera_training.data.studies import study_file
 from bilatera_training.data.vindr import import_vindr
+from bilatera_training.evaluation.calibration import halves
 from tests.support import bilatera, changed, phantom, with_pixels
 
 EXAMS = {
@@ -84,6 +86,8 @@ def test_a_cohort_keeps_cases_and_controls_and_counts_all_else(archive, tmp_path
         ("stranger,2021-03-01,L", "every woman would be a control"),
         ("1.2E+11,2021-03-01,L", "format it as text"),
         ("007,01/03/2021,L", "give --date-order"),
+        ("007,21-03-23,L", "a year of two digits"),
+        ("7.000,2021-03-01,L", "thousands separator"),
         ("007,2021-03-01,2", "write L or R"),
     ],
 )
@@ -99,8 +103,10 @@ def dates(*cells, order=None):
 def test_dates_read_alike_however_they_are_spelled():
     plain = ["2021-03-01", "20210301", "2021/3/1", "1-Mar-21", "March 1, 2021", "2021-03-01T00:00:00Z"]
     assert set(dates(*plain)) == {"2021-03-01"}
-    assert dates("1.3.21", "13.3.2021 0:00") == dates("3/1/2021", "3/13/21") == ["2021-03-01", "2021-03-13"]
-    assert dates("1/3/2021", order=DateOrder.MONTH_FIRST) == ["2021-01-03"]
+    assert (
+        dates("1.3.2021", "13.3.2021 0:00") == dates("3/1/2021", "3/13/2021") == ["2021-03-01", "2021-03-13"]
+    )
+    assert dates("1/3/21", order=DateOrder.MONTH_FIRST) == ["2021-01-03"]
 
 
 @pytest.mark.parametrize("cells", [["44256"], ["202111"], ["2021-03"], [""], ["13/1/2021", "1/13/2021"]])
@@ -138,6 +144,16 @@ def test_an_id_that_fits_two_women_is_refused(tmp_path):
         "may be 007 or 07"
         in cohort(tmp_path / "in", tmp_path, "patient,diagnosis_date,side\n7,20210301,L").stderr
     )
+
+
+def test_two_spellings_of_an_id_stay_together_and_a_refused_image_is_counted(tmp_path):
+    write_exam(tmp_path / "in", "1.1", "07")
+    write_exam(tmp_path / "in", "1.2", "007")
+    changed(dcmread(path := tmp_path / "in/1.2/L-CC.dcm"), Laterality="R").save_as(path)
+    (tmp_path / "labels.csv").write_text("study,side,label\n1.1,L,normal\n1.2,L,cancer\n")
+    imported = import_site(tmp_path / "in", tmp_path / "labels.csv", "site")
+    assert [len(half) for half in halves(imported.examples)] == [7, 0]
+    assert +imported.skipped == {"images that screening refuses": 1}
 
 
 def test_training_sees_the_breast_that_serving_sees_and_pairs_within_an_exam(tmp_path):

@@ -91,8 +91,10 @@ def _named(images: list[pb.ImageRecord], most: int = 4) -> list[str]:
 def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.BreastResult:
     if isinstance(reading, NotAssessable):
         return pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason=reading.reason)
-    score = min(max(reading.score, 0.0), 1.0)
-    score = round(entry.calibration.apply(score) if entry.calibration else score, 6)
+    # A calibration was fitted on rounded scores.
+    score = round(min(max(reading.score, 0.0), 1.0), 6)
+    if entry.calibration:
+        score = round(entry.calibration.apply(score), 6)
     flagged = score >= entry.earned.threshold if entry.earned else None
     # A flag always points somewhere.
     unplaced = flagged and all(mark.label == NODE_CLASSES[BENIGN_NODE] for mark in reading.marks)

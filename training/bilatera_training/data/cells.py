@@ -25,7 +25,7 @@ def name(row: Row, column: str) -> str:
     if ROUNDED_NUMBER.fullmatch(row[column]):
         raise InputError(f"{row.place}: a spreadsheet rounded {column} to {row[column]}; format it as text")
     # pandas writes a column of whole numbers as 10130.0 once a cell is empty.
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text(row, column))
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", text(row, column))
 
 
 def choice(row: Row, column: str, kind: type[Choice]) -> Choice:
@@ -64,6 +64,8 @@ class Ids:
 
     def match(self, row: Row, column: str) -> str | None:
         alike = self._known.get(bare(name(row, column)), set())
+        if not alike and re.fullmatch(r"\d{1,3}([.,' \xa0]\d{3})+", row[column]):
+            raise InputError(f"{row.place}: {row[column]} has a thousands separator; format {column} as text")
         if len(alike) > 1:
             raise InputError(
                 f"{row.place}: {row[column]} may be {' or '.join(sorted(alike))} in the images; "

@@ -71,7 +71,8 @@ class Example:
 
     @property
     def woman_key(self) -> tuple[str, str]:
-        return self.dataset, self.woman
+        """Two spellings of an id count as one woman, so that she cannot lie on both sides of a split."""
+        return cells.bare(self.dataset), cells.bare(self.woman)
 
     @property
     def stratum(self) -> tuple[str, str]:
@@ -95,7 +96,7 @@ def by_woman(examples: Iterable[Example]) -> dict[tuple[str, str], list[Example]
 def by_exam(examples: Iterable[Example]) -> list[list[Example]]:
     exams = defaultdict(list)
     for example in examples:
-        exams[example.woman_key, example.study].append(example)
+        exams[example.dataset, example.woman, example.study].append(example)
     return list(exams.values())
 
 
@@ -132,6 +133,8 @@ def read_manifest(path: Path) -> list[Example]:
 def node_labels(row: Row) -> tuple[Nodes | None, tuple[Nodes, ...]]:
     """The reference and each reader's own label."""
     readers = row["nodes_by_reader"].split("/") if row["nodes_by_reader"] else []
+    if readers and not row["nodes"]:
+        raise InputError(f"{row.place}: nodes is empty beside nodes_by_reader; give the readers' consensus")
     return (
         cells.choice(row, "nodes", Nodes) if row["nodes"] else None,
         tuple(

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 from bilatera.atomic import write_atomically
 from bilatera.errors import InputError
 from bilatera.inference.bundle import Bundle
-from bilatera_training.data.cells import bare
 from bilatera_training.data.manifest import Example, Split, by_woman
 from bilatera_training.data.split import fixed_split
 
@@ -31,13 +30,12 @@ class Record(BaseModel, frozen=True):
         return self.model_copy(update={"women": {dataset: sorted(ids[dataset]) for dataset in sorted(ids)}})
 
     def used(self, examples: Iterable[Example], free: Container[Split]) -> set[tuple[str, str]]:
-        """Those of these women whom it covers, however a spreadsheet has respelled them."""
-        listed = {(bare(dataset), bare(woman)) for dataset, women in self.women.items() for woman in women}
+        """Those of these women whom it covers."""
+        listed = {(dataset, woman) for dataset, women in self.women.items() for woman in women}
         return {
             (dataset, woman)
             for (dataset, woman), images in by_woman(examples).items()
-            if (bare(dataset), bare(woman)) in listed
-            or (bare(dataset) in self.fixed_split and fixed_split(images) not in free)
+            if (dataset, woman) in listed or (dataset in self.fixed_split and fixed_split(images) not in free)
         }
 
     def save(self, run: Path, name: str) -> None:
@@ -69,8 +67,8 @@ def refuse_used(
 ) -> None:
     """Women on whom bundles were compared may serve for that again, or for a fit, but give no figure."""
     record = record_of(bundle, run)
-    untold = _datasets(bundle) - {*map(bare, record.women), *record.fixed_split}
-    if shared := untold & {bare(example.dataset) for example in examples}:
+    untold = _datasets(bundle) - {*record.women, *record.fixed_split}
+    if shared := untold & {example.woman_key[0] for example in examples}:
         raise InputError(
             f"the bundle has seen women of {min(shared)}, and {_path(run, bundle.sha256)} does not say "
             "which; give --run the folder where it was made"
@@ -88,7 +86,7 @@ def refuse_used(
 
 def _datasets(bundle: Bundle) -> set[str]:
     counts = [bundle.manifest.calibrated_on, *(e.training.women for e in bundle.manifest.models.values())]
-    return {bare(dataset) for by_dataset in counts for dataset in by_dataset}
+    return {dataset for by_dataset in counts for dataset in by_dataset}
 
 
 def _path(run: Path, name: str) -> Path:

@@ -45,6 +45,9 @@ def find_exams(folder: Path, dataset: str, imported: Imported) -> list[Exam]:
             imported.skipped["studies without a PatientID, which the split by woman needs"] += 1
         else:
             exams.append(Exam(study.header, _unlabelled(study, dataset)))
+            for exclusion in filter(None, (file.header.exclusion for file in study.files)):
+                kind = "images that screening refuses" if exclusion.refused else "files that screening skips"
+                imported.skipped[kind] += 1
     return exams
 
 

@@ -82,7 +82,9 @@ def score_exams(
     for exam, answer in run_isolated(scorer, exams, processes=processes, timeout_s=STUDY_TIMEOUT_S):
         scored.append(_failed(exam, answer.reason) if isinstance(answer, Crash) else answer)
         on_scored(len(scored), len(exams))
-    return sorted(scored, key=lambda exam: (exam.images[0].woman_key, exam.images[0].study))
+    return sorted(
+        scored, key=lambda exam: (exam.images[0].woman_key, exam.images[0].study, exam.images[0].woman)
+    )
 
 
 @dataclass
