@@ -86,6 +86,8 @@ def find_breast(
         fine, coarse, outline = fine[:, ::-1], coarse[:, ::-1], outline[:, ::-1]
 
     mask = _resized(outline.astype(np.float32), fine.shape) > 0.5
+    # The outline's grid is coarser, so it can take in a line of the padding beside a cut edge.
+    mask &= (np.ptp(fine, axis=1) > 0)[:, None] & (np.ptp(fine, axis=0) > 0)
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     box = np.s_[top : top + height, left : left + width]
     cropped = np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])

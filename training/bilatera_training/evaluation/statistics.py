@@ -30,7 +30,7 @@ class Estimate(BaseModel):
     def __str__(self) -> str:
         if self.value is None:
             return "no cases"
-        bounds = "too few for an interval" if self.low is None else f"{self.low:.2f} to {self.high:.2f}"
+        bounds = "too few" if self.low is None else f"{self.low:.2f} to {self.high:.2f}"
         return f"{self.value:.2f} ({bounds})"
 
 
