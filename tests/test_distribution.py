@@ -37,7 +37,7 @@ def test_a_wheel_built_from_a_git_url_screens_without_torch_or_network(source, t
     )
     installed = subprocess.check_output([pip, "freeze"], text=True)
     assert "torch" not in installed
-    assert "libjpeg==" not in installed
+    assert "pylibjpeg-libjpeg" not in installed
 
     offline = [program("unshare"), "--map-root-user", "--net", bilatera]
     subprocess.run([*offline, "phantom", "in", "--spacing-mm", "0.4"], cwd=tmp_path, check=True)

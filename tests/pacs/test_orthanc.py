@@ -132,21 +132,21 @@ def test_a_date_range_is_pulled_whole_across_limits_a_kill_and_an_outage(site, o
 @PROTOCOLS
 def test_named_studies_are_delivered_on_request_with_the_same_uids(site, orthanc, protocol, tmp_path):
     study, ultrasound = (
-        new_study(AccessionNumber=f"{protocol} 1/24"),
+        new_study(AccessionNumber=f"{protocol}-1/24"),
         new_study(SOPClassUID=UltrasoundImageStorage),
     )
-    orthanc.add(study, ultrasound, new_study(AccessionNumber=f"{protocol} 1/245"))
+    orthanc.add(study, ultrasound, new_study(AccessionNumber=f"{protocol}-1/245"))
     site.start_bridge(
         source=f"main={getattr(orthanc, protocol)},other={orthanc.address}", send_to=orthanc.address
     )
-    run = pull(site, "--source", "main", "--accession", f"{protocol} 1/24", "--accession", "A 2", "--deliver")
+    run = pull(site, "--source", "main", "--accession", f"{protocol}-1/24", "--accession", "A 2", "--deliver")
     assert (run.returncode, "AccessionNumber A 2: no such study" in run.stderr) == (1, True)
     assert screened(site, tmp_path / "out", re.search(r"pull-\w+", run.stdout)[0]) == {uid_of(study)}
     orthanc.remove(first := orthanc.await_results(study))
     run = pull(site, "--source", "main", "--study", uid_of(study), "--study", uid_of(ultrasound), "--deliver")
     assert (run.returncode, "1 submitted, 1 without a mammogram" in run.stdout) == (0, True)
     assert orthanc.await_results(study) == first
-    assert f"{protocol} 1/24" not in site.log("pacs") + site.log("gateway")
+    assert f"{protocol}-1/24" not in site.log("pacs") + site.log("gateway")
 
 
 def test_a_pull_that_cannot_be_done_says_why(site, orthanc):

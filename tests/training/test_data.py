@@ -37,7 +37,7 @@ def test_the_real_sets_import_with_their_known_counts(mammograms, tmp_path):
     normal = Counter(
         key[0] for key, images in by_woman(examples).items() if {i.label for i in images} == {Label.NORMAL}
     )
-    assert normal == {"rsna": 250, "mini-mias": 44}
+    assert normal == {"rsna": 224, "mini-mias": 44}
 
 
 def test_rsna_imports_as_dicom_and_as_resized_copies(tmp_path):

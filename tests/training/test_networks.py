@@ -34,7 +34,8 @@ def test_the_exported_node_map_equals_the_window_classifier_at_every_grid_point(
         # Settled statistics and a steep last layer make the classes vary from window to window.
         for _ in range(25):
             network.classify(windows[:24])
-        network.third.weight *= 20
+        network.third.weight *= 100
+        network.third.bias -= network.eval().classify(windows).log().mean(dim=0)
     expected = with_rounded_weights(network).classify(windows).numpy()
 
     content, _, _ = to_onnx(Model.LYMPH_NODE, Servable(network, Canvas(3, *shape), ((1, *shape),)))

@@ -85,9 +85,7 @@ def find_breast(
     if mirrored:
         fine, coarse, outline = fine[:, ::-1], coarse[:, ::-1], outline[:, ::-1]
 
-    mask = _resized(outline.astype(np.float32), fine.shape) > 0.5
-    # The outline's grid is coarser, so it can take in a line of the padding beside a cut edge.
-    mask &= (np.ptp(fine, axis=1) > 0)[:, None] & (np.ptp(fine, axis=0) > 0)
+    mask = _enlarged(outline, fine)
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     box = np.s_[top : top + height, left : left + width]
     cropped = np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
@@ -114,6 +112,17 @@ def _resized(image: Image, shape: tuple[int, ...]) -> Image:
     shrinks = shape[0] <= image.shape[0] and shape[1] <= image.shape[1]
     method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(image, (max(shape[1], 1), max(shape[0], 1)), interpolation=method))
+
+
+def _enlarged(outline: Mask, fine: Image) -> Mask:
+    """A coarse pixel can straddle the padding's edge, and the breast would then shift by its width."""
+    lit = fine > fine.min()
+    mask: Mask = _resized(outline.astype(np.float32), fine.shape) > 0.5
+    mask &= lit.any(axis=1)[:, None] & lit.any(axis=0)
+    padding, wall = (int(part.any(axis=0).argmax()) for part in (lit, mask))
+    if padding and wall - padding <= fine.shape[1] / outline.shape[1]:
+        mask[:, padding:wall] = mask[:, wall, None]
+    return mask
 
 
 def _inner_tissue(coarse: Image, outline: Mask) -> Image:

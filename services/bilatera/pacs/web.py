@@ -27,6 +27,14 @@ _TIMEOUT_S = (15, 600)
 _PASSING = (408, 429, 502, 503, 504)
 
 
+class _Session(requests.Session):
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """A query may hold a plain slash (RFC 3986, 3.4), and Orthanc 1.10 decodes no escaped one."""
+        path, mark, query = str(request.url).partition("?")
+        request.url = path + mark + query.replace("%2F", "/")
+        return super().prepare_request(request)
+
+
 class WebPeer:
     moves = False
 
@@ -110,7 +118,7 @@ class WebPeer:
     def _calling(self, fault: type[InputError | SetupError]) -> Iterator[requests.Session]:
         """A session that goes to this address alone: through no proxy, and after no redirect."""
         settings, url = self._settings, self._url
-        with requests.Session() as session:
+        with _Session() as session:
             session.trust_env, session.max_redirects = False, 0
             session.verify = str(settings.pacs_ca) if settings.pacs_ca else True
             session.cert = (str(settings.pacs_cert), str(settings.pacs_key)) if settings.pacs_cert else None
