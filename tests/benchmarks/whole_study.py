@@ -25,7 +25,7 @@ def make_study(folder):
     for name, dataset in phantom().items():
         pixels = cv2.resize(dataset.pixel_array.astype(np.float32), (3328, 4096))
         pixels += np.random.default_rng(0).normal(0, 25, pixels.shape) * (pixels > 100)
-        changed(with_pixels(dataset, pixels), ImagerPixelSpacing=[0.07, 0.07])
+        changed(with_pixels(dataset, pixels.clip(0, 4095)), ImagerPixelSpacing=[0.07, 0.07])
         write_study({name: dataset}, folder)
         subprocess.run(["dcmcjpeg", folder / f"{name}.dcm", folder / f"{name}.dcm"], check=True)
 
