@@ -13,6 +13,7 @@ class Model(StrEnum):
     PROJECTOR = "projector"
     ANOMALY = "anomaly"
     LYMPH_NODE = "lymph_node"
+    LESION = "lesion"
 
 
 class Stage(StrEnum):
@@ -21,6 +22,7 @@ class Stage(StrEnum):
     OCCULT = "occult"
     ANOMALY = "anomaly"
     LYMPH_NODE = "lymph_node"
+    LESION = "lesion"
 
 
 class Signature(NamedTuple):
@@ -34,6 +36,7 @@ SIGNATURES = {
     Model.PROJECTOR: Signature(("image",), ("projection",)),
     Model.ANOMALY: Signature(("image", "projection"), ("score", "map")),
     Model.LYMPH_NODE: Signature(("image",), ("classes",)),
+    Model.LESION: Signature(("image",), ("score", "map")),
 }
 
 NODE_CLASSES = ("tissue", "benign node", "suspicious node")

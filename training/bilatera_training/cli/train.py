@@ -40,6 +40,10 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads; all by default.")] = None,
+    cpu_bfloat16: Annotated[
+        bool,
+        typer.Option("--cpu-bfloat16", help="Faster with AVX-512 BF16 or AMX, and slower without."),
+    ] = False,
 ) -> None:
     """Train one model, or go on from its checkpoint. It uses CUDA where there is one."""
     if not (kind := RECIPES.get(model.replace("_", "-"))):
@@ -53,6 +57,7 @@ def train(
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     examples = [example for example in read_manifest(manifest) if example.split in kind.splits]
     recipe, history = loop.open_run(kind, run, preset=preset, seed=seed, device=device)
+    recipe.cpu_bfloat16 = cpu_bfloat16
     typer.echo(f"Training {kind.name} ({preset}) on {device} from step {history.steps}")
     with Progress() as progress:
         decoding = progress.add_task("Finding breasts", visible=False)

@@ -109,3 +109,19 @@ class AnomalyHead(nn.Module):
     def forward(self, image: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
         logits, _ = self.detector(self.channels(image, projection))
         return strongest_cells(logits).sigmoid(), logits.sigmoid()
+
+
+class LesionDetector(nn.Module):
+    """Turns an image alone into a score and a map."""
+
+    def __init__(self, *, pretrained: bool) -> None:
+        super().__init__()
+        self.detector = Detector("resnet18.a1_in1k", 1, pretrained=pretrained)
+
+    def logits(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        cells, _ = self.detector(image)
+        return strongest_cells(cells), cells
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        score, cells = self.logits(image)
+        return score.sigmoid(), cells.sigmoid()

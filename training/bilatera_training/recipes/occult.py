@@ -5,12 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
-from torch.nn import functional as F
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas, Frame
@@ -18,13 +15,13 @@ from bilatera.imaging.rcdt import Projections
 from bilatera.imaging.types import Image, View
 from bilatera.inference.signatures import Model
 from bilatera.stages.rcdt import AGAINST_OTHER, AGAINST_SIMULATED, IMAGE, fused_channels
-from bilatera_training.data.augment import Look, crop, pick
+from bilatera_training.data.augment import Look, pick
 from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split
-from bilatera_training.networks.detectors import CELL, FusedClassifier, TrunkName
+from bilatera_training.networks.detectors import FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint
-from bilatera_training.recipes.patches import cut_patches, patch_loss, with_lesions
+from bilatera_training.recipes.patches import contrast_loss, cut_breast, cut_patches, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
 from bilatera_training.recipes.simulator import SimulatorRecipe
 
@@ -143,9 +140,7 @@ class OccultRecipe(Recipe[OccultPreset]):
             )
 
     def _breast_loss(self, rng: Generator) -> Tensor:
-        logits = [self._contrast(rng) for _ in range(self.preset.images_per_step // 2)]
-        positive, negative = torch.stack(logits).float().unbind(dim=1)
-        return (F.softplus(-positive) + F.softplus(negative) + F.softplus(negative - positive)).mean()
+        return contrast_loss([self._contrast(rng) for _ in range(self.preset.images_per_step // 2)])
 
     def _contrast(self, rng: Generator) -> Tensor:
         """The logits of a breast with cancer and of one without that match it in all else.
@@ -178,9 +173,7 @@ class OccultRecipe(Recipe[OccultPreset]):
             if lesion:
                 own = insert_lesion(own, lesion, self.real_masses, rng).frame
             channels = self._channels(look.apply(own, rng), look.apply(other, rng))
-            _, top, width, height = cv2.boundingRect(own.mask.astype(np.uint8))
-            shape = ((height // CELL + 2) * CELL, (width // CELL + 2) * CELL)
-            breast = crop(channels, top - int(rng.integers(CELL)), 0, shape)
+            breast = cut_breast(channels, own, rng)
             with self.mixed_precision():
                 summaries[view] = self.classifier.branch(list(View).index(view), self.tensor([breast]))[
                     1

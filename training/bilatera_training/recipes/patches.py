@@ -1,7 +1,8 @@
-"""Learning from patches of breasts with inserted lesions, which both detectors do."""
+"""What the detectors learn from: patches with inserted lesions, and whole breasts beside their controls."""
 
 from collections.abc import Callable, Sequence
 
+import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -50,6 +51,19 @@ def cut_patches(
         patch = crop(channels, top, left, (size, size))
         patches.append((patch[:, ::-1], labels[:, ::-1]) if rng.random() < 0.5 else (patch, labels))
     return patches
+
+
+def cut_breast(channels: Image, frame: Frame, rng: Generator) -> Image:
+    """The whole breast with little air, at any offset from the cells."""
+    _, top, width, height = cv2.boundingRect(frame.mask.astype(np.uint8))
+    shape = ((height // CELL + 2) * CELL, (width // CELL + 2) * CELL)
+    return crop(channels, top - int(rng.integers(CELL)), 0, shape)
+
+
+def contrast_loss(pairs: list[Tensor]) -> Tensor:
+    """Each pair holds the logit of a breast with cancer, then that of its control."""
+    positive, negative = torch.stack(pairs).float().unbind(dim=1)
+    return (F.softplus(-positive) + F.softplus(negative) + F.softplus(negative - positive)).mean()
 
 
 def patch_loss(detect: Callable[[Tensor], Tensor], patches: Tensor, labels: Tensor) -> Tensor:

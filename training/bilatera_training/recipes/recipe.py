@@ -40,6 +40,7 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
     presets: Mapping[str, Preset]
     splits: ClassVar[tuple[Split, ...]]
     """The only women whom the recipe is given."""
+    cpu_bfloat16 = False
 
     def __init__(self, preset: Preset, *, pretrained: bool) -> None:
         """`pretrained` fetches published weights, which is pointless before loading a checkpoint."""
@@ -66,8 +67,9 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
         return torch.from_numpy(np.array(arrays, dtype=np.float32)).to(self.device)
 
     def mixed_precision(self) -> torch.autocast:
-        """bfloat16 on CUDA: it has float32's range, so no loss needs scaling."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
+        """bfloat16 has float32's range, so no loss needs scaling."""
+        enabled = self.device.type == "cuda" or self.cpu_bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
     def descend(self, optimiser: str, loss: Tensor, rate: float) -> float:
         """Take one step of the named optimiser, and return the loss."""
