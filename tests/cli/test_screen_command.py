@@ -149,6 +149,7 @@ def test_flags_and_identifiers_reach_the_summary_as_text(tmp_path):
         "not flagged",
         "",
     )
+    assert float(row["priority"]) > 0.5
 
 
 @pytest.mark.parametrize(

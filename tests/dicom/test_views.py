@@ -316,7 +316,7 @@ def test_a_displaced_view_is_never_compared_with_a_full_one(screen):
 def test_each_stage_that_can_run_does_and_the_others_say_why_not(screen, views, scored):
     result = screen({name: phantom()[name] for name in views.split()}).result
     assert result.status == pb.STUDY_STATUS_PARTIAL
-    assert set(scores(result)) == set(scored.split())
+    assert set(scores(result)) == {*scored.split(), *scored.replace("anomaly", "lesion").split()}
     assert {record.use for record in result.images} == {USED}
     for breast in (breast for stage in result.stages for breast in (stage.left, stage.right)):
         assert (

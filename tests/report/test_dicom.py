@@ -23,7 +23,7 @@ from tests.dicom_support import NAMES, assert_valid, cad_marks, coded, impressio
 from tests.support import bilatera, changed, edited_bundle, made_up_validation, phantom, with_pixels
 
 EDITION = Edition("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
-STAGES = ("occult", "anomaly", "lymph_node")
+STAGES = ("occult", "anomaly", "lymph_node", "lesion")
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_unvalidated_stages_draw_nothing_and_never_succeed(objects):
     assert coded(cad, "CAD Processing and Findings Summary") == ["No algorithms succeeded; without findings"]
     assert (nodes(cad, "Successful Detections"), len(nodes(cad, "Detection Performed"))) == ([], 6)
     assert "not a normal result" in impression(cad)
-    assert coded(made["tid1500"], "Call") == ["Unvalidated"] * 6
+    assert coded(made["tid1500"], "Call") == ["Unvalidated"] * 8
     values = [
         node.MeasuredValueSequence[0].NumericValue for node in nodes(made["tid1500"], "Unvalidated score")
     ]

@@ -45,7 +45,7 @@ def picture(page, selector):
 def test_the_views_hang_back_to_back_with_scores_and_standing(show, clean):
     page = show(report_page(clean))
     assert page.locator(".notice").inner_text() == RESEARCH_NOTICE
-    assert page.locator("#scores").inner_text().count("unvalidated") == 6
+    assert page.locator("#scores").inner_text().count("unvalidated") == 8
     right, left = page.locator("#scores tr:has-text('Anomaly') .score").all_inner_texts()
     assert (right, left) == (
         f"{clean.result.stages[1].right.score:.2f}",
@@ -58,7 +58,7 @@ def test_the_views_hang_back_to_back_with_scores_and_standing(show, clean):
         assert min(right[-5], left[5]) > 5 * max(right[2], left[-3])
 
 
-@pytest.mark.parametrize("stage", ["occult", "anomaly", "lymph_node"])
+@pytest.mark.parametrize("stage", ["occult", "anomaly", "lymph_node", "lesion"])
 def test_an_overlay_switches_on_and_off(show, clean, stage):
     page = show(report_page(clean))
     plain = picture(page, "#L-MLO")

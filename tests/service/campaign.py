@@ -24,7 +24,9 @@ from tests.service.harness import children, until
 from tests.support import BILATERA, bilatera, changed, phantom, summary, with_pixels
 
 VICTIMS = ("worker's child", "worker", "gateway", "triton", "redis", "everything")
-SCORES = [f"{stage}_{side}" for stage in ("occult", "anomaly", "lymph_node") for side in ("left", "right")]
+SCORES = [
+    f"{stage}_{side}" for stage in ("occult", "anomaly", "lymph_node", "lesion") for side in ("left", "right")
+]
 # Uploads stay this far ahead of the results, so that each kill meets uploads, queued jobs and running ones.
 AHEAD = 4
 

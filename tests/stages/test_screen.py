@@ -38,7 +38,7 @@ def swapped(values):
 
 def test_every_stage_scores_both_breasts_as_unvalidated_and_flags_nothing(clean):
     assert clean.result.status == pb.STUDY_STATUS_SCREENED
-    assert len(scores(clean.result)) == 6
+    assert (len(scores(clean.result)), clean.result.HasField("priority")) == (8, False)
     for stage in clean.result.stages:
         for breast in (stage.left, stage.right):
             assert 0 <= breast.score <= 1
@@ -48,11 +48,11 @@ def test_every_stage_scores_both_breasts_as_unvalidated_and_flags_nothing(clean)
 
 def test_the_findings_raise_the_left_scores(clean, screen):
     found, without = scores(clean.result), scores(screen(phantom(findings=False)).result)
-    for stage in ("occult", "anomaly", "lymph_node"):
+    for stage in ("occult", "anomaly", "lymph_node", "lesion"):
         assert found[f"{stage}_left"] > max(found[f"{stage}_right"], without[f"{stage}_left"]) + 0.05, stage
 
 
-@pytest.mark.parametrize("stage", ["occult", "anomaly"])
+@pytest.mark.parametrize("stage", ["occult", "anomaly", "lesion"])
 def test_the_map_peaks_on_the_mass(clean, stage):
     (layer,) = [layer for layer in clean.layers if (layer.name, layer.image_id) == (stage, "L-CC")]
     stored = layer.frame.to_stored(layer.values)
@@ -65,6 +65,15 @@ def test_the_node_is_marked_in_stored_pixels(clean):
     (mark,) = [mark for mark in (*nodes.left.marks, *nodes.right.marks) if mark.label == "suspicious node"]
     assert mark.image_id == "L-MLO"
     assert (mark.row * 0.4, mark.column * 0.4) == pytest.approx(NODE_MM, abs=5)
+
+
+def test_the_mass_is_marked_in_both_views_and_the_other_breast_is_not(clean):
+    lesions = clean.result.stages[3]
+    marks = {
+        mark.image_id: (mark.row * 0.4, mark.column * 0.4)
+        for mark in (*lesions.left.marks, *lesions.right.marks)
+    }
+    assert marks == {f"L-{view}": pytest.approx(MASS_MM[view], abs=10) for view in View}
 
 
 def test_marks_keep_to_the_axilla_even_if_the_model_fires_everywhere(clean, runner):
@@ -131,7 +140,8 @@ def test_a_stage_flags_only_where_its_interval_lies_above_chance(study, clean, t
     threshold = (plain["occult_left"] + plain["occult_right"]) / 2
     entries = {"occult": made_up_validation(threshold), "anomaly": made_up_validation(0, auc_low=0.5)}
     bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", **entries))
-    occult, anomaly, _ = screen_study(study, LocalRunner(bundle)).result.stages
+    result = screen_study(study, LocalRunner(bundle)).result
+    occult, anomaly, *_ = result.stages
     assert (occult.left.flagged, occult.right.flagged, occult.right.HasField("flagged")) == (
         True,
         False,
@@ -139,6 +149,8 @@ def test_a_stage_flags_only_where_its_interval_lies_above_chance(study, clean, t
     )
     assert (occult.left.standing, occult.validation.finding) == (pb.STANDING_VALIDATED, "asymmetry")
     assert (anomaly.left.standing, anomaly.left.HasField("flagged")) == (pb.STANDING_UNVALIDATED, False)
+    odds = occult.left.score / (1 - occult.left.score) * (1 - threshold) / threshold
+    assert result.priority == pytest.approx(odds / (1 + odds), abs=1e-5)
 
 
 def test_a_calibration_rescales_the_logit(study, clean, tmp_path):

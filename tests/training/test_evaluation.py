@@ -52,7 +52,7 @@ def test_an_evaluation_has_screen_s_scores_and_accounts_for_every_breast(tmp_pat
     occult, anomaly = evaluation["stages"]["occult"], evaluation["stages"]["anomaly"]
     groups = [occult["by_breast"], anomaly["by_breast"], anomaly["by_study"], anomaly["by_density"]["A"]]
     assert [(group["positives"], group["negatives"]) for group in groups] == [(2, 6), (3, 6), (2, 2), (1, 3)]
-    assert [sum(one["positives"] for one in evaluation["unscored"][s]) for s in Stage] == [2, 1, 1]
+    assert [sum(one["positives"] for one in evaluation["unscored"][s]) for s in Stage] == [2, 1, 1, 1]
     assert anomaly["by_breast"]["auc"] == {"value": 1, "low": None, "high": None}
     assert (anomaly["froc"]["masses"], anomaly["froc"]["found"]["1.0"]["value"]) == (3, 1)
     assert sum(evaluation["nodes"]["confusion"][2]) == 3

@@ -68,6 +68,7 @@ def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run
         "anomaly": set("0123"),
         "occult": set("123"),
         "lymph-node": set("123"),
+        "lesion": set("123"),
     }
 
 
@@ -78,7 +79,7 @@ def test_every_phase_steps_in_mixed_precision(run, manifest, monkeypatch, name):
     recipe.prepare(
         Library([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
     )
-    for progress in {"anomaly": (0.3, 0.9), "occult": (0.1, 0.9)}.get(name, (0.5,)):
+    for progress in {"anomaly": (0.3, 0.9), "occult": (0.1, 0.9), "lesion": (0.1, 0.9)}.get(name, (0.5,)):
         assert np.isfinite(list(recipe.step(np.random.default_rng(0), progress).values())).all()
 
 

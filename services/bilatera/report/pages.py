@@ -35,7 +35,7 @@ def report_page(screening: Screening) -> bytes:
 
 
 def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]) -> bytes:
-    """Flagged studies first, then by the highest score. Studies without scores stand above them all."""
+    """By priority, then by the highest score. Studies without scores stand above them all."""
     return (
         TEMPLATES.get_template("index.html")
         .render(
@@ -47,6 +47,7 @@ def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]
     )
 
 
-def _urgency(result: pb.StudyResult) -> tuple[bool, float]:
-    breasts = [breast for stage in result.stages for breast in (stage.left, stage.right)]
-    return max((breast.flagged, breast.score) for breast in breasts)
+def _urgency(result: pb.StudyResult) -> tuple[float, float]:
+    """A study that no validated stage has read is not cleared, so it stands just below the flagged ones."""
+    highest = max(breast.score for stage in result.stages for breast in (stage.left, stage.right))
+    return result.priority if result.HasField("priority") else 0.5 - 1e-9, highest

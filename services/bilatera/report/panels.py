@@ -13,7 +13,12 @@ from bilatera.imaging.types import Image
 from bilatera.stages.screening import Layer, Screening
 from bilatera.v1 import result_pb2 as pb
 
-OVERLAY_COLOURS = {"occult": (255, 140, 0), "anomaly": (0, 200, 255), "lymph_node": (255, 60, 200)}
+OVERLAY_COLOURS = {
+    "occult": (255, 140, 0),
+    "anomaly": (0, 200, 255),
+    "lymph_node": (255, 60, 200),
+    "lesion": (120, 255, 90),
+}
 
 _IMAGE_MM, _LAYER_MM = 0.25, 0.625
 _WHOLE_PIXELS_MM = 5

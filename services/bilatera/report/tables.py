@@ -5,21 +5,20 @@ import io
 from collections.abc import Iterable, Sequence
 
 from bilatera import RESEARCH_NOTICE
+from bilatera.inference.signatures import Stage
 from bilatera.intake.discover import SkippedFile
 from bilatera.report import words
 from bilatera.v1 import result_pb2 as pb
 
-# `lesion` has its columns in every summary, and is not assessable with a bundle that lacks it.
-_STAGES = ("occult", "anomaly", "lymph_node", "lesion")
 _SIDES = ("left", "right")
 
 
 def summary_csv(results: Iterable[pb.StudyResult], *, identifiers: bool) -> bytes:
-    scores = [f"{stage}_{side}" for stage in _STAGES for side in _SIDES]
+    scores = [f"{stage}_{side}" for stage in Stage for side in _SIDES]
     header = [
         *("study_instance_uid", "status", "reason", *scores),
         *(f"{score}_{fact}" for score in scores for fact in ("flag", "standing")),
-        *("study_name", "study_date", "scanner", "bundle"),
+        *("priority", "study_name", "study_date", "scanner", "bundle"),
         *(("patient_id", "accession_number") if identifiers else ()),
         "notice",
     ]
@@ -37,6 +36,7 @@ def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
         "study_instance_uid": result.study_instance_uid,
         "status": words.status(result),
         "reason": result.reason,
+        "priority": f"{result.priority:.6f}" if result.HasField("priority") else "",
         "study_name": result.study_name,
         "study_date": result.study_date,
         "scanner": result.scanner,
@@ -47,7 +47,7 @@ def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
     }
     not_run = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE)
     stages = {stage.name: stage for stage in result.stages}
-    for name in _STAGES:
+    for name in Stage:
         stage = stages.get(name, pb.StageResult(left=not_run, right=not_run))
         for side, breast in zip(_SIDES, (stage.left, stage.right), strict=True):
             cells[f"{name}_{side}"] = f"{breast.score:.6f}" if breast.HasField("score") else ""

@@ -2,11 +2,17 @@
 
 from bilatera.v1 import result_pb2 as pb
 
-STAGE_TITLES = {"occult": "Left-right asymmetry", "anomaly": "Anomaly", "lymph_node": "Lymph nodes"}
+STAGE_TITLES = {
+    "occult": "Left-right asymmetry",
+    "anomaly": "Anomaly",
+    "lymph_node": "Lymph nodes",
+    "lesion": "Lesion",
+}
 STAGE_MEANINGS = {
     "occult": "Occult-cancer score, against the other breast and a simulation.",
     "anomaly": "How far the breast lies from a generator of normal breasts.",
     "lymph_node": "The most suspicious place in the axilla.",
+    "lesion": "A visible cancer, from each image alone.",
 }
 
 

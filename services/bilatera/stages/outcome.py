@@ -1,11 +1,11 @@
 """Builds a study's result: its frame, each stage's standing, and its status."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from bilatera import RESEARCH_NOTICE, __version__
 from bilatera.dicom.header import Exclusion
 from bilatera.imaging.types import Side
-from bilatera.inference.bundle import StageEntry
+from bilatera.inference.bundle import Calibration, StageEntry, logit
 from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
 from bilatera.intake.load import LoadedStudy, unused_record
 from bilatera.intake.study import Study
@@ -67,7 +67,7 @@ def stage_result(
 
 
 def conclude(result: pb.StudyResult, loaded: LoadedStudy) -> None:
-    """Set the status and its reason from the stages and images in the result."""
+    """Set the status, its reason and the priority from the stages and images in the result."""
     breasts = [breast for stage in result.stages for breast in (stage.left, stage.right)]
     unused = [image for image in result.images if image.use != pb.IMAGE_USE_USED]
     refused = [image for image in unused if image.use == pb.IMAGE_USE_REFUSED]
@@ -76,11 +76,22 @@ def conclude(result: pb.StudyResult, loaded: LoadedStudy) -> None:
         gaps += [] if gaps else [breast.reason for breast in breasts if breast.reason]
         result.status = pb.STUDY_STATUS_PARTIAL if gaps or refused else pb.STUDY_STATUS_SCREENED
         result.reason = "; ".join([*dict.fromkeys(gaps), *_named(refused)])
+        if priorities := list(_priorities(result)):
+            result.priority = max(priorities)
     else:
         del result.stages[:]
         result.status, result.refusal = pb.STUDY_STATUS_REFUSED, pb.REFUSAL_NO_USABLE_IMAGE
         causes = _named(refused or unused) or dict.fromkeys(breast.reason for breast in breasts)
         result.reason = f"no image can be screened: {'; '.join(causes)}"
+
+
+def _priorities(result: pb.StudyResult) -> Iterator[float]:
+    """Each validated score, with its odds scaled so that its stage's threshold lies at a half."""
+    for stage in result.stages:
+        centred = Calibration(slope=1, intercept=-logit(stage.validation.threshold))
+        for breast in (stage.left, stage.right):
+            if breast.HasField("flagged"):
+                yield round(centred.apply(breast.score), 6)
 
 
 def _named(images: list[pb.ImageRecord], most: int = 4) -> list[str]:

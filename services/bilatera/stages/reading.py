@@ -1,14 +1,17 @@
 """What the stages have in common: the frames that they read, and the form of what they find."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import cv2
 import numpy as np
 
 from bilatera.dicom.views import Mammogram, ViewChoice
 from bilatera.imaging.frame import Canvas, Frame, scaling
-from bilatera.imaging.types import Image
+from bilatera.imaging.types import Image, Side
+from bilatera.inference.runner import Tensors
+from bilatera.inference.signatures import Stage
 from bilatera.stages.screening import Layer
 from bilatera.v1 import result_pb2 as pb
 
@@ -36,6 +39,29 @@ def frames_of(
     mammograms: Iterable[Mammogram], canvas: Canvas, choice: ViewChoice
 ) -> Mapping[Mammogram, Frame]:
     return {mammogram: mammogram.breast.frame(fitted(canvas, choice)) for mammogram in mammograms}
+
+
+def tissue_frames(canvas: Canvas, choice: ViewChoice) -> Mapping[Mammogram, Frame]:
+    return frames_of([m for views in choice.tissue_views.values() for m in views], canvas, choice)
+
+
+def tissue_readings(
+    stage: Stage, choice: ViewChoice, frames: Mapping[Mammogram, Frame], outputs: Sequence[Tensors]
+) -> dict[Side, Reading | NotAssessable]:
+    """From a score and a map for each frame. A view counts as its worst exposure, a breast as their mean."""
+    found = dict(zip(frames, outputs, strict=True))
+    readings: dict[Side, Reading | NotAssessable] = {
+        side: NotAssessable(reason) for side, reason in choice.no_tissue_view.items()
+    }
+    for side, mammograms in choice.tissue_views.items():
+        views = {m.view for m in mammograms}
+        score = fmean(max(found[m]["score"].item() for m in mammograms if m.view is view) for view in views)
+        layers = [
+            Layer(stage, choice.ids[m], on_breast(found[m]["map"][0], frames[m]), frames[m])
+            for m in mammograms
+        ]
+        readings[side] = Reading(score, layers)
+    return readings
 
 
 def on_breast(cells: Image, frame: Frame) -> Image:

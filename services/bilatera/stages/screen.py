@@ -14,6 +14,7 @@ from bilatera.intake.load import load_study
 from bilatera.intake.study import Study
 from bilatera.stages import outcome, rcdt
 from bilatera.stages.anomaly import read_anomaly
+from bilatera.stages.lesion import read_lesions
 from bilatera.stages.lymph_node import read_lymph_nodes
 from bilatera.stages.occult import read_occult
 from bilatera.stages.reading import Reading, fitted, frames_of
@@ -70,6 +71,7 @@ def screen_study(
         Stage.OCCULT: partial(read_occult, frames=frames, channels=channels),
         Stage.ANOMALY: partial(read_anomaly),
         Stage.LYMPH_NODE: partial(read_lymph_nodes),
+        Stage.LESION: partial(read_lesions),
     }
     for stage, read in readers.items():
         on_step(stage)

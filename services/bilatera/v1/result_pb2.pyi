@@ -74,7 +74,7 @@ IMAGE_USE_SKIPPED: ImageUse
 IMAGE_USE_REFUSED: ImageUse
 
 class StudyResult(_message.Message):
-    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal")
+    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal", "priority")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +91,7 @@ class StudyResult(_message.Message):
     STAGES_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     notice: str
     study_instance_uid: str
@@ -107,7 +108,8 @@ class StudyResult(_message.Message):
     stages: _containers.RepeatedCompositeFieldContainer[StageResult]
     notes: _containers.RepeatedScalarFieldContainer[str]
     refusal: Refusal
-    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ...) -> None: ...
+    priority: float
+    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., priority: _Optional[float] = ...) -> None: ...
 
 class Identifiers(_message.Message):
     __slots__ = ("patient_id", "accession_number")

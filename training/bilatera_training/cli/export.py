@@ -21,6 +21,6 @@ def export(
         str, typer.Option(help="The weights' terms, which follow their data's.")
     ] = "Non-commercial research only",
 ) -> None:
-    """Export a run's four checkpoints to ONNX, check each against torch, and write the bundle."""
+    """Export a run's checkpoints to ONNX, check each against torch, and write the bundle."""
     export_bundle(run, out, name=name, licence=licence, report=typer.echo)
     typer.echo(f"Wrote {out}; use it with `bilatera screen --bundle {out}`")

@@ -85,7 +85,7 @@ def finding_of(stage: Stage, cancers: Cancers) -> str:
     """A flag names what it was validated on."""
     if stage is Stage.OCCULT:
         return "occult cancer" if cancers is Cancers.OCCULT else "asymmetry"
-    return {Stage.ANOMALY: "anomaly", Stage.LYMPH_NODE: "suspicious node"}[stage]
+    return {Stage.ANOMALY: "anomaly", Stage.LYMPH_NODE: "suspicious node", Stage.LESION: "lesion"}[stage]
 
 
 def with_stages(bundle: Bundle, stages: dict[Stage, StageEntry], **changes: object) -> Bundle:

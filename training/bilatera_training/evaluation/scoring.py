@@ -103,7 +103,7 @@ class _Scorer:
         peaks = {
             (layer.name, used[layer.image_id]): _peaks(layer)
             for layer in screening.layers
-            if layer.name in (Stage.OCCULT, Stage.ANOMALY)
+            if layer.name in (Stage.OCCULT, Stage.ANOMALY, Stage.LESION)
         }
         return ScoredExam(exam, screening.result, peaks)
 

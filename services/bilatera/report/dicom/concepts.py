@@ -10,6 +10,7 @@ _DENSITY = Code("129793001", "SCT", "Mammography breast density")
 FINDINGS = {
     Stage.OCCULT: _DENSITY,
     Stage.ANOMALY: _DENSITY,
+    Stage.LESION: _DENSITY,
     Stage.LYMPH_NODE: Code("127189005", "SCT", "Axillary adenopathy"),
 }
 BREASTS = {

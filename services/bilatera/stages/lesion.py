@@ -1,0 +1,21 @@
+"""Visible cancers, from each image alone."""
+
+from dataclasses import replace
+
+from bilatera.dicom.views import ViewChoice
+from bilatera.imaging.types import Side
+from bilatera.inference.runner import Runner
+from bilatera.inference.signatures import Model, Stage
+from bilatera.stages.reading import NotAssessable, Reading, peak_marks, tissue_frames, tissue_readings
+
+_MARK_FROM = 0.5
+
+
+def read_lesions(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
+    frames = tissue_frames(runner.bundle.canvas(Model.LESION), choice)
+    outputs = runner.run(Model.LESION, [{"image": frame.pixels[None]} for frame in frames.values()])
+    readings = tissue_readings(Stage.LESION, choice, frames, outputs)
+    for side, reading in readings.items():
+        if isinstance(reading, Reading) and reading.score >= _MARK_FROM:
+            readings[side] = replace(reading, marks=peak_marks(reading.layers))
+    return readings
