@@ -171,3 +171,9 @@ def test_exit_codes(tmp_path, arguments, code, message):
     assert run.returncode == code
     assert message in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_our_own_objects_among_the_input_cause_no_rerun(tmp_path):
+    write_study(phantom(), tmp_path)
+    runs = [bilatera("screen", tmp_path, "--out", tmp_path / "results", "--dicom") for _ in range(2)]
+    assert "Unchanged since the last run: 1" in runs[1].stdout

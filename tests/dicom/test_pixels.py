@@ -70,6 +70,20 @@ def test_the_first_table_wins_over_other_tables_and_windows():
     assert shown(dataset) == pytest.approx(curve[np.clip(STORED - 500, 0, 999)] / 4095, abs=1e-5)
 
 
+@pytest.mark.parametrize("packing", ["u1", "<u2"])
+def test_a_table_may_have_entries_of_eight_bits(packing):
+    lut = item()
+    lut.add_new("LUTDescriptor", "US", [4096, 0, 8])
+    lut.add_new("LUTData", "OW", (STORED // 16).astype(packing).tobytes())
+    assert shown(ramp(VOILUTSequence=[lut])) == pytest.approx(STORED // 16 / 255, abs=1e-5)
+
+
+def test_an_empty_rescale_or_table_counts_as_absent():
+    assert shown(ramp(RescaleSlope="", RescaleIntercept="", VOILUTSequence=[item()])) == pytest.approx(
+        shown(ramp())
+    )
+
+
 @pytest.mark.parametrize("window", [NO_WINDOW, {"WindowCenter": "", "WindowWidth": ""}, {"WindowWidth": 0}])
 def test_without_a_window_the_breasts_own_range_serves(screen, assert_same, window):
     assert_same(screen(each(lambda d, p, _: changed(with_pixels(d, 9000 + p / 3, bits=16), **window))))

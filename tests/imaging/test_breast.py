@@ -139,3 +139,15 @@ def test_real_films_face_the_way_that_their_side_says(mammograms):
         != int(film.stem[3:]) % 2
     ]
     assert len(wrong) <= 0.02 * len(films), wrong
+
+
+@pytest.mark.parametrize("name", ["L-CC", "L-MLO", "R-MLO"])
+def test_a_real_breast_survives_a_tight_crop_and_a_glaring_label(mammograms, name):
+    image = cv2.imread(mammograms / f"four-view/{name}.png", cv2.IMREAD_ANYDEPTH)[::4, ::4].astype(np.float32)
+    image = image[:, ::-1].copy() if name.startswith("R") else image
+    area = find_breast(image, SPACING).area_mm2
+    left, top, width, height = cv2.boundingRect((image > 0).astype(np.uint8))
+    cropped = image[top : top + height, left : left + width]
+    assert find_breast(cropped, SPACING).area_mm2 == pytest.approx(area, rel=0.02)
+    image[20:150, -70:-10] = 16 * image.max()
+    assert find_breast(image, SPACING).area_mm2 == pytest.approx(area, rel=0.02)

@@ -3,12 +3,15 @@ import io
 import tempfile
 from pathlib import Path
 
+import PIL.Image
+import PIL.ImageOps
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bilatera.errors import InputError
 from bilatera.intake.discover import find_studies
+from bilatera.intake.pictures import read_picture
 from bilatera.intake.table import MAX_TABLE_BYTES, read_table
 from bilatera.v1 import result_pb2 as pb
 from tests.support import REFUSED, image, write_manifest, write_pictures
@@ -36,6 +39,7 @@ def test_pictures_screen_as_their_dicom_does(tmp_path, screen, assert_same, suff
         lambda text: text.encode("cp1252"),
         lambda text: text.replace(",", "\t").encode("utf-16"),
         lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("Zoë 1", "Zoë\xa01", 1).encode(),
         lambda text: ("sep=;\n" + text.replace(",", ";").replace("0.4", "0,4")).encode(),
         lambda text: text.replace("0.4", '"0,40"').encode(),
         lambda text: f"Our pilot, spring\n\n{text}\n,,,,,\nChecked twice\n".encode(),
@@ -151,3 +155,18 @@ def test_an_outsize_table_is_refused_unread(tmp_path):
         file.truncate(MAX_TABLE_BYTES + 1)
     with pytest.raises(InputError, match="64 MiB at most"):
         find_studies([tmp_path / "big.csv"])
+
+
+@pytest.mark.parametrize("form", ["JPEG", "TIFF"])
+def test_a_picture_in_false_colour_or_turned_by_a_tag_is_refused(form):
+    def read(picture, **options):
+        picture.save(file := io.BytesIO(), form, **options)
+        return read_picture(file)
+
+    grey, exif = PIL.Image.linear_gradient("L"), PIL.Image.Exif()
+    assert read(grey.convert("RGB")) == pytest.approx(read(grey), abs=2)
+    with pytest.raises(InputError, match="false colour"):
+        read(PIL.ImageOps.colorize(grey, "navy", "yellow"))
+    exif[274] = 3
+    with pytest.raises(InputError, match="Orientation"):
+        read(grey, exif=exif)

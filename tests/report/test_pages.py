@@ -105,20 +105,21 @@ def test_a_refused_study_says_that_it_was_not_screened(show, screen):
     assert page.locator("#scores").count() == 0
 
 
-def test_the_index_ranks_flags_then_scores_and_puts_unscreened_studies_on_top(show):
-    def result(name, **breast):
+def test_the_index_ranks_by_priority_then_scores_and_puts_unscreened_studies_on_top(show):
+    def result(name, priority=None, **breast):
         stage = pb.StageResult(
             name="occult", left=pb.BreastResult(**breast), validation=pb.Validation(finding="x")
         )
-        return pb.StudyResult(study_instance_uid="1.2", study_name=name, stages=[stage])
+        return pb.StudyResult(study_instance_uid="1.2", study_name=name, priority=priority, stages=[stage])
 
     failed = pb.StudyResult(study_instance_uid="1.3", status=pb.STUDY_STATUS_FAILED, reason="<i>broke</i>")
     results = [
         result("low", score=0.1),
         failed,
         result("high", score=0.9),
-        result("flag", score=0.5, flagged=True),
+        result("flag", 0.5, score=0.5, flagged=True),
+        result("not flagged", 0.4, score=0.95, flagged=False),
     ]
     page = show(index_page(results, []))
-    assert page.locator("table a").all_inner_texts() == ["1.3", "flag", "high", "low"]
+    assert page.locator("table a").all_inner_texts() == ["1.3", "flag", "high", "low", "not flagged"]
     assert "<i>broke</i>" in page.inner_text("#unscreened")

@@ -10,6 +10,7 @@ from bilatera.dicom.projection import NotScreened, names_standard_view
 
 OWN_MANUFACTURER = "Bilatera"
 """The Manufacturer of every result object that this product writes."""
+OWN_RESULT = "one of Bilatera's own results"
 
 _RAW = (
     uid.DigitalMammographyXRayImageStorageForProcessing,
@@ -83,7 +84,7 @@ def check_kind(dataset: Dataset) -> None:
     """Raise `NotScreened` for all but a single grey 2D mammogram of a woman."""
     types = code_string(dataset, "ImageType").split("\\")
     if _is_own(dataset):
-        raise NotScreened("one of Bilatera's own results")
+        raise NotScreened(OWN_RESULT)
     if not is_mammography(dataset):
         raise NotScreened(f"not a mammogram: {uid.UID(_sop_class(dataset)).name or 'no SOP class'}")
     if code_string(dataset, "QualityControlImage") in ("YES", "BOTH"):

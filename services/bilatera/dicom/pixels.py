@@ -66,6 +66,9 @@ def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset) -> Image:
     bits = int(dataset.BitsStored)
     first = -(1 << bits - 1) if stored.dtype.kind == "i" else 0
     possible = np.arange(min(first, int(stored.min())), max(first + (1 << bits), int(stored.max()) + 1))
+    for keyword, neutral in (("RescaleSlope", 1), ("RescaleIntercept", 0)):
+        if not values(dataset, keyword):
+            setattr(dataset, keyword, neutral)
     table = _voi(apply_modality_lut(possible, dataset), dataset).astype(np.float32)
     if code_string(dataset, "PhotometricInterpretation") == "MONOCHROME1":
         table = table.max() - table
@@ -100,7 +103,8 @@ def _voi(levels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
     """PS3.3 C.11.2: the first table, else the first window, else nothing."""
     voi = holder(dataset, "WindowCenter", "FrameVOILUTSequence")
     for source in (dataset, voi):
-        if values(source, "VOILUTSequence"):
+        if (tables := values(source, "VOILUTSequence")) and "LUTData" in tables[0]:
+            _widen(tables[0])
             return np.asarray(apply_voi(np.rint(levels).astype(np.int64), source))
     centres, widths = values(voi, "WindowCenter"), values(voi, "WindowWidth")
     if not centres or not widths or not float(widths[0]) > 0:
@@ -117,3 +121,12 @@ def _voi(levels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
             raise InputError(
                 f"VOILUTFunction (0028,1056) is {other}, which DICOM does not define; correct it"
             )
+
+
+def _widen(table: Dataset) -> None:
+    """Give a table entries of 16 bits. pydicom indexes in the entries' type, and would wrap at 256."""
+    count, first, bits = table.LUTDescriptor
+    if bits == 8:
+        if isinstance(table.LUTData, bytes) and len(table.LUTData) < 2 * (count or 65536):
+            table.add_new("LUTData", "US", list(table.LUTData[: count or None]))
+        table.LUTDescriptor = [count, first, 16]

@@ -25,6 +25,7 @@ _SKIN = 0.04
 
 def breast_mask(image: Image) -> tuple[Mask, bool]:
     """The breast in an image at `MASK_SPACING_MM`, and whether its chest wall is on the right."""
+    image = _without_glare(image)
     low, high = np.percentile(image, (1, 99))
     if high - low <= 1e-5 * abs(high):
         raise InputError("the image is blank; export it again")
@@ -61,6 +62,14 @@ def eroded(mask: Mask, distance_mm: float) -> Mask:
     return _depth(mask) > distance_mm
 
 
+def _without_glare(image: Image) -> Image:
+    """A label at the top of a range far wider than the tissue's would set every threshold."""
+    levels = image - image.min()
+    below = levels[levels < 0.99 * levels.max()]
+    ceiling = 1.5 * float(np.percentile(below, 99.5)) if below.size else 0
+    return np.minimum(image, image.min() + ceiling) if ceiling else image
+
+
 def _relief(smooth: Image) -> Image:
     """The range of the levels within about 2 mm."""
     return np.asarray(
@@ -88,7 +97,8 @@ def _background(smooth: Image, relief: Image, tissue: float) -> float:
     dark = smooth < 0.4 * tissue
     if not dark.any():
         return 0.0
-    air = dark & (relief <= max(float(np.percentile(relief[dark], 25)), 0.012))
+    # In an image cropped to the breast, most of what is dark is fat.
+    air = dark & (relief <= max(float(np.percentile(relief[dark], 5)), 0.012))
     # A narrow film has far more padding than fog, so empty columns are left out of the count.
     on_film = air & (np.mean(smooth > 1e-3, axis=0) > 0.05)
     return float(np.percentile(smooth[on_film if on_film.mean() > 0.002 else air], 90))

@@ -65,7 +65,8 @@ def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
                 f"{row.place}: a spreadsheet rounded the study to {row['study']}; format it as text"
             )
         else:
-            studies[row["study"]].append(_file(row, path.parent))
+            # An invisible difference between two rows must not part a woman's views.
+            studies[" ".join(row["study"].replace("\0", " ").split())].append(_file(row, path.parent))
     return dict(studies), faults
 
 

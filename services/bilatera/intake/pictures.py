@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 
 from bilatera.errors import InputError
@@ -23,7 +24,13 @@ def read_picture(file: IO[bytes]) -> Image:
     with _opened(file) as picture:
         if picture.format == "TIFF" and getattr(picture, "is_animated", False):
             raise InputError("the TIFF has several pages; save one view a file")
+        if picture.getexif().get(PIL.ExifTags.Base.Orientation, 1) > 1:
+            raise InputError(
+                "its Orientation tag turns or mirrors it; save the pixels as they are to be seen"
+            )
         is_grey = picture.mode in ("L", "F") or picture.mode.startswith("I")
+        if not is_grey and np.mean(np.ptp(np.asarray(picture.convert("RGB"))[::4, ::4], axis=2) > 24) > 0.05:
+            raise InputError("the image is in false colour; export it in grey")
         pixels = np.asarray(picture if is_grey else picture.convert("L"), dtype=np.float32)
     if not np.isfinite(pixels).all():
         raise InputError("some pixels are not finite numbers; export the image again")

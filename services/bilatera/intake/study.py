@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, replace
 from typing import cast
 
 from bilatera.dicom.header import Exclusion, ImageHeader
+from bilatera.dicom.kind import OWN_RESULT
 from bilatera.errors import InputError
 from bilatera.intake.source import Source
 from bilatera.v1 import result_pb2 as pb
@@ -62,6 +63,8 @@ class Study:
         digest = hashlib.sha256(f"{self.uid} {self.name} {self.refusal_reason}".encode())
         candidates = set(self.candidates)
         for file in self.files:
+            if file.header.exclusion and file.header.exclusion.reason == OWN_RESULT:
+                continue
             digest.update(repr((file.source.name, astuple(file.header))).encode())
             if file in candidates:
                 digest.update(_content_digest(file.source))
