@@ -54,7 +54,7 @@ def test_unvalidated_stages_draw_nothing_and_never_succeed(objects):
     assert set(made) == {"cad-sr", "tid1500", "summary"}
     cad = made["cad-sr"]
     assert coded(cad, "CAD Processing and Findings Summary") == ["No algorithms succeeded; without findings"]
-    assert (nodes(cad, "Successful Detections"), len(nodes(cad, "Detection Performed"))) == ([], 6)
+    assert (nodes(cad, "Successful Detections"), len(nodes(cad, "Detection Performed"))) == ([], 8)
     assert "not a normal result" in impression(cad)
     assert coded(made["tid1500"], "Call") == ["Unvalidated"] * 8
     values = [

@@ -69,11 +69,10 @@ def test_the_node_is_marked_in_stored_pixels(clean):
 
 def test_the_mass_is_marked_in_both_views_and_the_other_breast_is_not(clean):
     lesions = clean.result.stages[3]
-    marks = {
-        mark.image_id: (mark.row * 0.4, mark.column * 0.4)
-        for mark in (*lesions.left.marks, *lesions.right.marks)
-    }
-    assert marks == {f"L-{view}": pytest.approx(MASS_MM[view], abs=10) for view in View}
+    for view in View:
+        places = [(m.row * 0.4, m.column * 0.4) for m in lesions.left.marks if m.image_id == f"L-{view}"]
+        assert pytest.approx(MASS_MM[view], abs=10) in places
+    assert not lesions.right.marks
 
 
 def test_marks_keep_to_the_axilla_even_if_the_model_fires_everywhere(clean, runner):

@@ -6,9 +6,10 @@ from bilatera.dicom.views import ViewChoice
 from bilatera.imaging.types import Side
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model, Stage
-from bilatera.stages.reading import NotAssessable, Reading, peak_marks, tissue_frames, tissue_readings
+from bilatera.stages.reading import NotAssessable, Reading, local_peaks, tissue_frames, tissue_readings
 
 _MARK_FROM = 0.5
+_MOST_MARKS_A_VIEW = 3
 
 
 def read_lesions(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
@@ -17,5 +18,7 @@ def read_lesions(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | Not
     readings = tissue_readings(Stage.LESION, choice, frames, outputs)
     for side, reading in readings.items():
         if isinstance(reading, Reading) and reading.score >= _MARK_FROM:
-            readings[side] = replace(reading, marks=peak_marks(reading.layers))
+            peaks = [mark for layer in reading.layers for mark in local_peaks(layer, _MOST_MARKS_A_VIEW)]
+            marks = sorted((mark for mark in peaks if mark.score >= _MARK_FROM), key=lambda mark: -mark.score)
+            readings[side] = replace(reading, marks=marks)
     return readings

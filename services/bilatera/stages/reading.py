@@ -15,6 +15,8 @@ from bilatera.inference.signatures import Stage
 from bilatera.stages.screening import Layer
 from bilatera.v1 import result_pb2 as pb
 
+_PEAKS_APART_MM = 15.0
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -76,12 +78,27 @@ def peak_marks(layers: Iterable[Layer]) -> list[pb.Mark]:
     return [mark for mark in marks if mark.score >= marks[0].score / 2]
 
 
+def local_peaks(layer: Layer, most: int) -> list[pb.Mark]:
+    """The separate maxima of a map that has its canvas's size, highest first."""
+    tops = layer.values * (layer.values == cv2.dilate(layer.values, np.ones((5, 5), np.uint8)))
+    marks: list[pb.Mark] = []
+    while len(marks) < most and tops.max() > 0:
+        row, column = divmod(int(tops.argmax()), tops.shape[1])
+        marks.append(_mark(layer, row, column))
+        cv2.circle(tops, (column, row), round(_PEAKS_APART_MM / layer.frame.canvas.spacing_mm), (0,), -1)
+    return marks
+
+
 def _peak(layer: Layer) -> pb.Mark:
     height = float(layer.values.max())
     # The middle of the top, which is flat where the map is clipped.
     depth = cv2.distanceTransform((layer.values >= height).astype(np.uint8), cv2.DIST_L2, 3)
-    row, column = divmod(int(np.argmax(depth)), depth.shape[1])
-    x, y, _ = scaling(depth.shape, layer.frame.canvas.shape) @ (column, row, 1)
+    return _mark(layer, *divmod(int(np.argmax(depth)), depth.shape[1]))
+
+
+def _mark(layer: Layer, row: int, column: int) -> pb.Mark:
+    height = float(layer.values[row, column])
+    x, y, _ = scaling(layer.values.shape, layer.frame.canvas.shape) @ (column, row, 1)
     y, x = layer.frame.point_to_stored(y, x)
     return pb.Mark(
         image_id=layer.image_id, row=round(y, 1), column=round(x, 1), label="peak", score=round(height, 6)

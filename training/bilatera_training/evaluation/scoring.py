@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import cv2
-import numpy as np
 
 from bilatera.batch.machine import cores
 from bilatera.batch.pool import Crash, run_isolated
@@ -16,14 +15,14 @@ from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Stage
 from bilatera.report import words
+from bilatera.stages.reading import local_peaks
 from bilatera.stages.screen import screen_study
-from bilatera.stages.screening import Layer
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.manifest import Example, Label, Nodes, by_exam
 from bilatera_training.data.studies import alias, study_of
 from bilatera_training.evaluation.statistics import Case
 
-_MOST_PEAKS, _PEAKS_APART_MM = 10, 10.0
+_MOST_PEAKS = 10
 
 Peak = tuple[float, float, float]
 """Its height, and its row and column in stored pixels."""
@@ -101,7 +100,9 @@ class _Scorer:
         by_alias = {alias(image): image for image in exam}
         used = {record.id: by_alias[record.file_name] for record in screening.result.images}
         peaks = {
-            (layer.name, used[layer.image_id]): _peaks(layer)
+            (layer.name, used[layer.image_id]): [
+                (m.score, m.row, m.column) for m in local_peaks(layer, _MOST_PEAKS)
+            ]
             for layer in screening.layers
             if layer.name in (Stage.OCCULT, Stage.ANOMALY, Stage.LESION)
         }
@@ -115,14 +116,3 @@ class _Scorer:
 
 def _failed(exam: Sequence[Example], cause: str) -> ScoredExam:
     return ScoredExam(exam, pb.StudyResult(status=pb.STUDY_STATUS_FAILED, reason=cause))
-
-
-def _peaks(layer: Layer) -> list[Peak]:
-    """The local maxima of a map that has its canvas's size, highest first."""
-    tops = layer.values * (layer.values == cv2.dilate(layer.values, np.ones((5, 5), np.uint8)))
-    peaks: list[Peak] = []
-    while len(peaks) < _MOST_PEAKS and (height := float(tops.max())) > 0:
-        row, column = divmod(int(tops.argmax()), tops.shape[1])
-        peaks.append((height, *layer.frame.point_to_stored(row, column)))
-        cv2.circle(tops, (column, row), round(_PEAKS_APART_MM / layer.frame.canvas.spacing_mm), (0,), -1)
-    return peaks
