@@ -71,7 +71,8 @@ def test_the_mass_is_marked_in_both_views_and_the_other_breast_is_not(clean):
     lesions = clean.result.stages[3]
     for view in View:
         places = [(m.row * 0.4, m.column * 0.4) for m in lesions.left.marks if m.image_id == f"L-{view}"]
-        assert pytest.approx(MASS_MM[view], abs=10) in places
+        assert pytest.approx(MASS_MM[view], abs=5) in places
+        assert len(places) == (1 if view is View.CC else 2)  # The node has one too.
     assert not lesions.right.marks
 
 

@@ -15,7 +15,7 @@ from bilatera.inference.signatures import Stage
 from bilatera.stages.screening import Layer
 from bilatera.v1 import result_pb2 as pb
 
-_PEAKS_APART_MM = 15.0
+_PEAKS_APART_MM, _PEAK_SMOOTHING_MM = 15.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ def peak_marks(layers: Iterable[Layer]) -> list[pb.Mark]:
 
 def local_peaks(layer: Layer, most: int) -> list[pb.Mark]:
     """The separate maxima of a map that has its canvas's size, highest first."""
-    tops = layer.values * (layer.values == cv2.dilate(layer.values, np.ones((5, 5), np.uint8)))
+    # Smoothing gives a flat, clipped top one maximum, in its middle.
+    smooth = cv2.GaussianBlur(layer.values, (0, 0), _PEAK_SMOOTHING_MM / layer.frame.canvas.spacing_mm)
+    tops = layer.values * (smooth == cv2.dilate(smooth, np.ones((5, 5), np.uint8)))
     marks: list[pb.Mark] = []
     while len(marks) < most and tops.max() > 0:
         row, column = divmod(int(tops.argmax()), tops.shape[1])
