@@ -44,7 +44,7 @@ redis: | $(BIN)/pip
 	fi
 
 test: lint redis
-	OMP_NUM_THREADS=1 PATH="$$PATH:$(CURDIR)/.venv/tools/bin:$(CURDIR)/.venv/redis/bin" \
+	OMP_NUM_THREADS=1 PATH="$$PATH:$(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(CURDIR)/.venv/redis/bin" \
 		$(BIN)/pytest --numprocesses auto --dist loadfile
 
 lint: install
@@ -84,4 +84,4 @@ $(BIN)/pip:
 # NVIDIA's wheel holds a real tritonserver. Its own dependencies would downgrade numpy.
 $(TRITON_STUB): | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/triton nvidia-pytriton==0.7.0
-	cp $(TRITON)/python_backend_stubs/$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')/$(@F) $@
+	install $(TRITON)/python_backend_stubs/$$($(BIN)/python -c 'import sys; print("%d.%d" % sys.version_info[:2])')/$(@F) $@

@@ -54,7 +54,7 @@ def test_a_mixed_batch_gives_a_row_and_a_folder_for_every_study(tmp_path, clean)
         next(row for row in rows if row["status"] == status) for status in ("screened", "partial")
     )
     assert {name: float(whole[name]) for name in scores(clean.result)} == scores(clean.result)
-    assert (whole["lesion_left"], whole["occult_left_flag"], whole["occult_left_standing"]) == (
+    assert (whole["priority"], whole["occult_left_flag"], whole["occult_left_standing"]) == (
         "",
         "",
         "unvalidated",
@@ -68,7 +68,7 @@ def test_a_mixed_batch_gives_a_row_and_a_folder_for_every_study(tmp_path, clean)
         for side in ("left", "right")
         for record in stage[side]["maps"]
     ]
-    assert len(files) == 10
+    assert len(files) == 14
     assert {cv2.imread(out / UID / file, cv2.IMREAD_UNCHANGED).shape for file in files} == {(600, 480)}
     assert len(list(out.glob("*/report.html"))) == 3
     for text in (path.read_text() for path in out.rglob("*") if path.suffix in (".json", ".csv", ".html")):
