@@ -13,7 +13,7 @@ PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc --proto_pat
 generate = $(PROTOC) --python_out $(1) --pyi_out $(1) proto/bilatera/v1/*.proto && \
 	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto proto/bilatera/v1/pacs.proto
 
-.PHONY: install install-gpu demo up image push redis test lint chaos bench proto constraints
+.PHONY: install install-gpu demo up image push redis test test-slow lint chaos bench proto constraints
 
 install: .venv/.everything $(TRITON_STUB)
 
@@ -46,6 +46,9 @@ redis: | $(BIN)/pip
 test: lint redis
 	OMP_NUM_THREADS=1 PATH="$$PATH:$(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(CURDIR)/.venv/redis/bin" \
 		$(BIN)/pytest --numprocesses auto --dist loadfile
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

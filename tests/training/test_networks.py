@@ -63,7 +63,7 @@ def test_a_missing_view_has_no_say_in_the_fused_score():
 
 def test_the_projection_is_the_mean_of_nine_fixed_seeds_and_optimisation_refines_it():
     projector, image = Projector((16, 12), (16, 16, 8), 16).eval(), torch.rand(2, 1, 16, 12) / 5
-    seeded = projector.seeded(projector.encode(image))
+    seeded = projector.seeded(projector.encode(image)[:, None].expand(-1, SEEDS, -1))
     assert len({projection.sum().item() for projection in seeded[0]}) == SEEDS == 9
     assert torch.equal(projector(image)[:, 0], seeded.mean(dim=1).clamp(0, 1))
     assert torch.allclose(projector(image[1:]), projector(image)[1:], atol=1e-6)

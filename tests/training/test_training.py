@@ -1,5 +1,9 @@
 """From a manifest to a bundle that screens, with the real recipes and a few steps each."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -10,10 +14,12 @@ from bilatera.imaging.frame import Canvas
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.signatures import Model
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import Split, read_manifest
+from bilatera_training.data.manifest import Split, read_manifest, write_manifest
+from bilatera_training.data.split import with_pairs_held_out
 from bilatera_training.recipes import checkpoint, loop
 from bilatera_training.recipes.catalogue import RECIPES
 from bilatera_training.recipes.export import export_bundle, to_onnx
+from bilatera_training.recipes.published import Schedule
 from bilatera_training.recipes.recipe import Recipe, Servable
 from bilatera_training.recipes.simulator import SimulatorRecipe
 from tests.support import bilatera, phantom, summary
@@ -25,7 +31,8 @@ CPU = torch.device("cpu")
 def run(manifest, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     for name in RECIPES:
-        done = bilatera("train", name, "--manifest", manifest, "--run", folder, "--steps", 4, "--threads", 1)
+        options = ["--steps", 4, "--threads", 1, "--batch", 2, *["--from-scratch"] * (name != "occult")]
+        done = bilatera("train", name, "--manifest", manifest, "--run", folder, *options)
         assert done.returncode == 0, done.stderr
         assert "4 steps" in done.stdout
     return folder
@@ -58,6 +65,58 @@ def test_an_exported_run_screens_a_study_and_is_measured_on_other_women_only(run
     compared = bilatera(*evaluate, "--run", run, "--split", "test", "--against", SHIPPED_BUNDLE)
     assert (compared.returncode, "anomaly: gain over" in compared.stdout) == (0, True), compared.stderr
 
+    measure = ["measure", "anomaly", manifest, "--run", run, "--steps", 2]
+    rows = bilatera(*measure, "--bundle", tmp_path / "bundle").stdout
+    for variant in (
+        "encoder, 1 seed",
+        "encoder, 9 seeds",
+        "encoder, 16 seeds",
+        "optimised for 2 steps, 1 seed",
+    ):
+        assert f"| Head: {variant} | 1 | 1 |" in rows
+        assert f"| Difference: {variant} | 1 | 1 |" in rows
+    assert "was not exported from" in bilatera(*measure).stderr
+
+
+def test_classifiers_are_compared_only_on_women_whom_none_has_seen(run, manifest, tmp_path):
+    assert f"| compact in {run} | 1 | 1 |" in bilatera("measure", "occult", manifest, run).stdout
+    write_manifest(with_pairs_held_out(read_manifest(manifest)), tmp_path / "pairs.csv")
+    refused = bilatera("measure", "occult", tmp_path / "pairs.csv", run)
+    assert (refused.returncode, "trained on 1 of these women" in refused.stderr) == (2, True)
+
+
+def torchrun(*arguments):
+    command = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    done = subprocess.run([sys.executable, *command, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_two_processes_draw_their_own_batches_and_take_the_mean_step(tmp_path):
+    torchrun(Path(__file__).with_name("ranks_probe.py"), tmp_path)
+    first, second = (np.load(tmp_path / f"{rank}.npz") for rank in range(2))
+    assert len(first["drawn"]) == len(second["drawn"])
+    assert not set(first["drawn"]) & set(second["drawn"])
+    assert list(first["weights"]) == list(second["weights"])
+    assert first["weights"] == pytest.approx([first["drawn"].sum() / 2, second["drawn"].sum() / 2], rel=1e-4)
+
+
+def test_a_gan_trains_under_torchrun_and_goes_on_alone(manifest, tmp_path):
+    options = ["train", "simulator", "--manifest", manifest, "--run", tmp_path, "--threads", 1]
+    assert torchrun("-m", "bilatera", *options, "--steps", 2).count("on 2 x cpu from step 0") == 1
+    assert "on 1 x cpu from step 2" in bilatera(*options, "--steps", 3).stdout
+
+
+def test_the_published_schedule_halves_the_rate_and_stops_ten_epochs_after_the_best():
+    schedule, stopped_at = Schedule(), None
+    assert [schedule.factor(epoch / 128) for epoch in (0, 9, 10, 25)] == [1, 1, 0.5, 0.25]
+    for epoch in range(128):
+        assert schedule.is_due(epoch / 128)
+        assert schedule.is_best(epoch / 128, abs(epoch - 4)) == (epoch <= 4)
+        assert not schedule.is_due((epoch + 0.5) / 128)
+        stopped_at = stopped_at or (schedule.exhausted and epoch)
+    assert stopped_at == 14
+
 
 def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run):
     women = {
@@ -68,7 +127,7 @@ def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run
         "anomaly": set("0123"),
         "occult": set("123"),
         "lymph-node": set("123"),
-        "lesion": set("123"),
+        "lesion": set("0123"),  # It starts as the anomaly head.
     }
 
 
@@ -79,7 +138,7 @@ def test_every_phase_steps_in_mixed_precision(run, manifest, monkeypatch, name):
     recipe.prepare(
         Library([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
     )
-    for progress in {"anomaly": (0.3, 0.9), "occult": (0.1, 0.9), "lesion": (0.1, 0.9)}.get(name, (0.5,)):
+    for progress in {"anomaly": (0.15, 0.9), "occult": (0.1, 0.9)}.get(name, (0.5,)):
         assert np.isfinite(list(recipe.step(np.random.default_rng(0), progress).values())).all()
 
 

@@ -29,6 +29,7 @@ _SUMMARIES = {
     "cohort": "List cases and controls from DICOM and a cancer registry.",
     "evaluate": "Measure a bundle on labelled women.",
     "calibrate": "Fit a bundle to your own women, so that it may flag.",
+    "measure": "Measure one model closely, as its paper does.",
     "train": "Train one model.",
     "export": "Turn a run's checkpoints into a model bundle.",
 }

@@ -39,6 +39,8 @@ class ModelEntry(_Record):
     """Shapes by name, without the batch."""
     outputs: dict[str, tuple[int, ...]]
     training: Training
+    cell: Annotated[int, Field(gt=0)] | None = None
+    """Set where the model takes any part of its canvas, in squares of this many pixels."""
 
 
 class Calibration(_Record):

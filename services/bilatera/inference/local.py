@@ -36,7 +36,9 @@ def open_session(
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # Five sessions take turns, and an idle one's threads would spin on the cores of the busy one.
+    # A plan for each size of breast would be kept for ever.
+    options.enable_mem_pattern = False
+    # The sessions take turns, and an idle one's threads would spin on the cores of the busy one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if device is Device.CPU:
         return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])

@@ -62,7 +62,7 @@ class TritonRunner:
     def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
         """Requests overlap, so that Triton can batch them, also with other workers'.
 
-        Every error is an outage: the tensors' shapes are fixed, so no study can be its cause.
+        Every error is an outage: the tensors fit the bundle's canvases, so no study can be its cause.
         """
         results: list[Tensors] = []
         for start in range(0, len(examples), MAX_BATCH):

@@ -7,7 +7,7 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as config
 
 from bilatera.atomic import write_atomically
-from bilatera.inference.bundle import Bundle
+from bilatera.inference.bundle import Bundle, ModelEntry
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Model
 from bilatera.inference.triton import MAX_BATCH, served_name
@@ -42,7 +42,10 @@ def _config(
 ) -> config.ModelConfig:
     entry = bundle.manifest.models[model]
     inputs, outputs = (
-        [{"name": name, "data_type": "TYPE_FP32", "dims": shape} for name, shape in ports.items()]
+        [
+            {"name": name, "data_type": "TYPE_FP32", "dims": _dims(shape, entry)}
+            for name, shape in ports.items()
+        ]
         for ports in (entry.inputs, entry.outputs)
     )
     blank = {
@@ -68,3 +71,8 @@ def _config(
             accelerators = settings.optimization.execution_accelerators.gpu_execution_accelerator
             accelerators.add(name="cuda", parameters={"use_tf32": "0"})
     return settings
+
+
+def _dims(shape: tuple[int, ...], entry: ModelEntry) -> tuple[int, ...]:
+    """Triton batches only requests of one shape, so a free size makes no study depend on another."""
+    return (shape[0], -1, -1) if entry.cell and len(shape) == 3 else shape

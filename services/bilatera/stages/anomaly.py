@@ -4,6 +4,7 @@ from bilatera.dicom.views import ViewChoice
 from bilatera.imaging.types import Side
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model, Stage
+from bilatera.stages.cropping import run_on_breasts
 from bilatera.stages.reading import NotAssessable, Reading, tissue_frames, tissue_readings
 
 
@@ -17,4 +18,4 @@ def read_anomaly(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | Not
     examples = [
         {"image": image[None], **projection} for image, projection in zip(images, projections, strict=True)
     ]
-    return tissue_readings(Stage.ANOMALY, choice, frames, runner.run(Model.ANOMALY, examples))
+    return tissue_readings(Stage.ANOMALY, choice, frames, run_on_breasts(runner, Model.ANOMALY, examples))

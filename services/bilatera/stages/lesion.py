@@ -6,6 +6,7 @@ from bilatera.dicom.views import ViewChoice
 from bilatera.imaging.types import Side
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model, Stage
+from bilatera.stages.cropping import run_on_breasts
 from bilatera.stages.reading import NotAssessable, Reading, local_peaks, tissue_frames, tissue_readings
 
 _MARK_FROM = 0.5
@@ -14,7 +15,9 @@ _MOST_MARKS_A_VIEW = 3
 
 def read_lesions(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
     frames = tissue_frames(runner.bundle.canvas(Model.LESION), choice)
-    outputs = runner.run(Model.LESION, [{"image": frame.pixels[None]} for frame in frames.values()])
+    outputs = run_on_breasts(
+        runner, Model.LESION, [{"image": frame.pixels[None]} for frame in frames.values()]
+    )
     readings = tissue_readings(Stage.LESION, choice, frames, outputs)
     for side, reading in readings.items():
         if isinstance(reading, Reading) and reading.score >= _MARK_FROM:

@@ -28,6 +28,10 @@ def import_data(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Their table: study, side, label.")
     ] = None,
     dataset: options.Dataset = "site",
+    hold_out_pairs: Annotated[
+        bool,
+        typer.Option("--hold-out-pairs", help="Test on every woman with cancer and both sides, for occult."),
+    ] = False,
     out: options.NewManifest = options.MANIFEST,
 ) -> None:
     """List labelled mammograms in one manifest, split by woman."""
@@ -41,4 +45,4 @@ def import_data(
             examples += account_for(folder, importer(folder))
     if dicom and labels:
         examples += account_for(dicom, import_site(dicom, labels, dataset))
-    write_with_splits(examples, out)
+    write_with_splits(examples, out, hold_out_pairs=hold_out_pairs)

@@ -8,7 +8,7 @@ import typer
 from bilatera.errors import InputError
 from bilatera_training.data.importers import Imported
 from bilatera_training.data.manifest import Example, Label, Split, by_woman, write_manifest
-from bilatera_training.data.split import with_splits
+from bilatera_training.data.split import with_pairs_held_out, with_splits
 
 
 def account_for(folder: Path, imported: Imported) -> list[Example]:
@@ -20,8 +20,10 @@ def account_for(folder: Path, imported: Imported) -> list[Example]:
     return imported.examples
 
 
-def write_with_splits(examples: list[Example], out: Path) -> None:
+def write_with_splits(examples: list[Example], out: Path, *, hold_out_pairs: bool = False) -> None:
     examples = with_splits(examples)
+    if hold_out_pairs:
+        examples = with_pairs_held_out(examples)
     write_manifest(examples, out)
     women = by_woman(examples).values()
     counts = Counter((images[0].split, any(i.label is Label.CANCER for i in images)) for images in women)

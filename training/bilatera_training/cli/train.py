@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import cv2
 import torch
 import typer
+from rich.console import Console
 from rich.progress import Progress
 
 from bilatera.batch.machine import cores
 from bilatera.imaging.breast import DETAIL_MM
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import read_manifest
-from bilatera_training.recipes import loop
+from bilatera_training.data.manifest import Example, read_manifest
+from bilatera_training.recipes import loop, ranks
 from bilatera_training.recipes.catalogue import RECIPES
 from bilatera_training.recipes.checkpoint import History, checkpoint_path
 
@@ -38,14 +41,23 @@ def train(
     steps: Annotated[
         int | None, typer.Option(min=1, help="A budget in steps, which repeats exactly on a CPU.")
     ] = None,
+    batch: Annotated[
+        int | None, typer.Option(min=1, help="Images a step in each process.", show_default="the preset's")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads; all by default.")] = None,
+    from_scratch: Annotated[
+        bool, typer.Option("--from-scratch", help="Fetch no ImageNet weights. It takes far more women.")
+    ] = False,
     cpu_bfloat16: Annotated[
         bool,
         typer.Option("--cpu-bfloat16", help="Faster with AVX-512 BF16 or AMX, and slower without."),
     ] = False,
 ) -> None:
-    """Train one model, or go on from its checkpoint. It uses CUDA where there is one."""
+    """Train one model, or go on from its checkpoint. It uses CUDA where there is one.
+
+    For several GPUs: torchrun --standalone --nproc-per-node gpu -m bilatera train MODEL
+    """
     if not (kind := RECIPES.get(model.replace("_", "-"))):
         raise typer.BadParameter(f"MODEL is one of {', '.join(RECIPES)}")
     if preset not in kind.presets:
@@ -54,26 +66,43 @@ def train(
         torch.set_num_threads(threads)
         cv2.setNumThreads(threads)
     budget = loop.Budget(minutes or (None if steps else _DEFAULT_MINUTES), steps)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     examples = [example for example in read_manifest(manifest) if example.split in kind.splits]
-    recipe, history = loop.open_run(kind, run, preset=preset, seed=seed, device=device)
-    recipe.cpu_bfloat16 = cpu_bfloat16
-    typer.echo(f"Training {kind.name} ({preset}) on {device} from step {history.steps}")
-    with Progress() as progress:
-        decoding = progress.add_task("Finding breasts", visible=False)
-        library = Library(
-            examples,
-            run / "cache",
-            detail_mm=min(DETAIL_MM, recipe.preset.canvas.spacing_mm),
-            processes=threads or cores(),
-            on_decoded=lambda done, of: progress.update(decoding, completed=done, total=of, visible=True),
+    with ranks.joined() as device:
+        console = Console(quiet=ranks.rank() > 0, highlight=False)
+        recipe, history = loop.open_run(
+            kind, run, preset=preset, seed=seed, device=device, pretrained=not from_scratch
         )
-        for example, reason in library.unusable.items():
-            progress.console.out(f"Left out {example.path.name}: {reason}")
-        loop.train(recipe, history, library, run=run, budget=budget, report=_Meter(progress, budget))
-    typer.echo(
-        f"{history.steps} steps in {history.seconds / 60:.1f} minutes: {checkpoint_path(run, kind.name)}"
+        recipe.cpu_bfloat16 = cpu_bfloat16
+        recipe.preset = replace(recipe.preset, batch=batch or recipe.preset.batch)
+        console.out(
+            f"Training {kind.name} ({preset}) on {ranks.count()} x {device.type} from step {history.steps}"
+        )
+        with Progress(console=console) as progress:
+            detail_mm = min(DETAIL_MM, recipe.preset.canvas.spacing_mm)
+            library = _decoded(examples, run / "cache", detail_mm, threads, progress)
+            loop.train(recipe, history, library, run=run, budget=budget, report=_Meter(progress, budget))
+        path = checkpoint_path(run, kind.name)
+        console.out(f"{history.steps} steps in {history.seconds / 60:.1f} minutes: {path}")
+
+
+def _decoded(
+    examples: list[Example], cache: Path, detail_mm: float, threads: int | None, progress: Progress
+) -> Library:
+    task = progress.add_task("Finding breasts", visible=False)
+    decode = partial(
+        Library,
+        cache=cache,
+        detail_mm=detail_mm,
+        processes=threads or max(cores() // ranks.count(), 1),
+        on_decoded=lambda done, of: progress.update(task, completed=done, total=of, visible=True),
     )
+    if ranks.count() > 1:
+        decode(examples[ranks.rank() :: ranks.count()])
+        ranks.wait_for_all()
+    library = decode(examples)
+    for example, reason in library.unusable.items():
+        progress.console.out(f"Left out {example.path.name}: {reason}")
+    return library
 
 
 class _Meter:

@@ -40,11 +40,20 @@ def crop(image: Image, top: int, left: int, shape: tuple[int, int]) -> Image:
     return window
 
 
+def sheared(frame: Frame, slope: float) -> Frame:
+    """The breast lifted or let down. The chest wall stays, but the way back to the stored image is lost."""
+    middle = np.count_nonzero(frame.mask.any(axis=0)) / 2
+    shear, size = np.array([[1, 0, 0], [slope, 1, -slope * middle]]), frame.canvas.shape[::-1]
+    mask = cv2.warpAffine(frame.mask.astype(np.uint8), shear, size, flags=cv2.INTER_NEAREST)
+    return replace(frame, pixels=np.asarray(cv2.warpAffine(frame.pixels, shear, size)), mask=mask > 0)
+
+
 @dataclass(frozen=True)
 class Look:
     """One imagined scanner. Both breasts of a woman get the same one."""
 
     zoom: float
+    aspect: float
     gamma: float
     blur_mm: float
     detail_gain: float
@@ -55,15 +64,17 @@ class Look:
     def draw(cls, rng: Generator) -> "Look":
         return cls(
             zoom=rng.uniform(0.82, 1.12),
+            aspect=float(np.exp(rng.uniform(-0.12, 0.12))),
             gamma=float(np.exp(rng.normal(0, 0.22))),
-            blur_mm=rng.uniform(0, 0.5) * (rng.random() < 0.4),
-            detail_gain=rng.uniform(-0.35, 0.6),
-            detail_mm=rng.uniform(1, 4),
+            blur_mm=rng.uniform(0, 0.7) * (rng.random() < 0.5),
+            detail_gain=rng.uniform(-0.45, 0.6),
+            detail_mm=rng.uniform(1, 6),
             noise=rng.uniform(0, 0.015) * (rng.random() < 0.5),
         )
 
     def frames(self, breasts: Sequence[Breast], canvas: Canvas) -> list[Frame]:
         """The breasts at this look's size, all at one scale; `apply` changes their grey levels."""
+        breasts = [replace(b, spacing_mm=(b.spacing_mm[0], b.spacing_mm[1] * self.aspect)) for b in breasts]
         zoomed = replace(canvas, spacing_mm=canvas.spacing_mm / self.zoom)
         zoomed = zoomed.holding(breast.extent_mm for breast in breasts)
         return [replace(breast.frame(zoomed), canvas=canvas) for breast in breasts]

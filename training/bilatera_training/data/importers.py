@@ -13,7 +13,7 @@ from bilatera.intake.pictures import picture_shape
 from bilatera.intake.spacing import assumed_spacing
 from bilatera.intake.table import Row, read_table
 from bilatera_training.data.cells import flag, name, side
-from bilatera_training.data.manifest import Example, Label
+from bilatera_training.data.manifest import BoxKind, Example, Label, NodeBox
 
 _RSNA_COLUMNS = (
     *("patient_id", "image_id", "laterality", "view", "cancer", "biopsy"),
@@ -34,7 +34,7 @@ class Imported:
 
 def import_rsna(folder: Path) -> Imported:
     """`train.csv` and `train_images/<patient>/<image>`, as DICOM or as resized JPEG or PNG copies."""
-    imported = Imported()
+    imported, node_boxes = Imported(), _rsna_node_boxes()
     rows = read_table(folder / "train.csv", _RSNA_COLUMNS)
     for (woman, image), row in {
         (name(row, "patient_id"), name(row, "image_id")): row for row in rows
@@ -61,6 +61,7 @@ def import_rsna(folder: Path) -> Imported:
                     spacing_mm=spacing_mm,
                     label=label,
                     implant=flag(row, "implant"),
+                    node_boxes=node_boxes.get(image),
                 )
             )
     return imported
@@ -105,6 +106,15 @@ def import_mini_mias(folder: Path) -> Imported:
 
 def _existing(folder: Path, stem: str, suffixes: Iterable[str]) -> Path | None:
     return next(filter(Path.is_file, (folder / f"{stem}.{suffix}" for suffix in suffixes)), None)
+
+
+def _rsna_node_boxes() -> dict[str, tuple[NodeBox, ...]]:
+    """Model-labelled, with no radiologist: so they give no axilla a `nodes` label, and validate nothing."""
+    boxes: dict[str, tuple[NodeBox, ...]] = defaultdict(tuple)
+    for row in read_table(Path(__file__).with_name("rsna_nodes.csv"), ("image_id", *NodeBox._fields)):
+        edges = [float(row[edge]) for edge in NodeBox._fields[1:] if row[edge]]
+        boxes[row["image_id"]] += (NodeBox(BoxKind(row["kind"]), *edges),) if edges else ()
+    return boxes
 
 
 def _rsna_label(row: Row) -> Label:

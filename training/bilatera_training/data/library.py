@@ -71,6 +71,16 @@ class Library:
             exams.append(dict(sides))
         return exams
 
+    def pairs(self) -> list[tuple[Example, Example]]:
+        """Each image with the same view of her other breast, so every pair comes both ways round."""
+        return [
+            (example, exam[side.other][view])
+            for exam in self.exams()
+            for side, views in exam.items()
+            for view, example in views.items()
+            if view in exam.get(side.other, {})
+        ]
+
     def _area_mm2(self, example: Example) -> float:
         with np.load(self._files[example]) as kept:
             return float(kept["area_mm2"])

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from bilatera.atomic import write_atomically
 from bilatera.errors import InputError
@@ -41,6 +42,23 @@ class Nodes(StrEnum):
     """From readers who marked no benign nodes."""
 
 
+class BoxKind(StrEnum):
+    BENIGN = "benign"
+    SUSPICIOUS = "suspicious"
+    UNSURE = "unsure"
+    """It may be a node, and counts neither way."""
+
+
+class NodeBox(NamedTuple):
+    """Its edges are fractions of the stored image's height and width."""
+
+    kind: BoxKind
+    top: float
+    left: float
+    bottom: float
+    right: float
+
+
 class Split(StrEnum):
     GENERATOR = "generator"
     """Normal women for the simulator and StyleGAN2. No later model is fitted or scored on them."""
@@ -68,6 +86,8 @@ class Example:
     density: str = ""
     nodes: Nodes | None = None
     nodes_by_reader: tuple[Nodes, ...] = ()
+    node_boxes: tuple[NodeBox, ...] | None = None
+    """Every node in this view's axilla, or None where nobody has looked."""
 
     @property
     def woman_key(self) -> tuple[str, str]:
@@ -84,6 +104,7 @@ _REQUIRED = (
     *("dataset", "woman", "scanner", "side", "view", "path"),
     *("row_spacing", "column_spacing", "label", "implant", "masses", "split"),
 )
+_OPTIONAL = ("study", "density", "nodes", "nodes_by_reader", "node_boxes")
 
 
 def by_woman(examples: Iterable[Example]) -> dict[tuple[str, str], list[Example]]:
@@ -107,9 +128,9 @@ def write_manifest(examples: Iterable[Example], path: Path) -> None:
         image = os.path.relpath(e.path.resolve(), path.resolve().parent)
         masses = "/".join(" ".join(f"{number:g}" for number in mass) for mass in e.masses)
         facts = (*e.spacing_mm, e.label, int(e.implant), masses, e.split)
-        more = (e.study, e.density, e.nodes or "", "/".join(e.nodes_by_reader))
+        more = (e.study, e.density, e.nodes or "", "/".join(e.nodes_by_reader), _boxes_text(e.node_boxes))
         rows.append(map(str, (e.dataset, e.woman, e.scanner, e.side, e.view, image, *facts, *more)))
-    write_atomically(path, csv_bytes((*_REQUIRED, "study", "density", "nodes", "nodes_by_reader"), rows))
+    write_atomically(path, csv_bytes((*_REQUIRED, *_OPTIONAL), rows))
 
 
 def read_manifest(path: Path) -> list[Example]:
@@ -161,6 +182,7 @@ def _example(row: Row, folder: Path) -> Example:
         density=cells.text(row, "density").upper(),
         nodes=nodes,
         nodes_by_reader=readers,
+        node_boxes=_boxes(row),
     )
 
 
@@ -170,6 +192,28 @@ def _masses(row: Row) -> tuple[tuple[float, float, float], ...]:
         return tuple((y, x, radius) for y, x, radius in masses)
     except ValueError:
         raise InputError(f"{row.place}: masses is {row['masses']!r}; write row column radius") from None
+
+
+def _boxes_text(boxes: tuple[NodeBox, ...] | None) -> str:
+    return "" if boxes is None else "/".join(" ".join(map(str, box)) for box in boxes) or "none"
+
+
+def _boxes(row: Row) -> tuple[NodeBox, ...] | None:
+    text = row["node_boxes"].lower().replace(",", ".")
+    if text in ("", "none"):
+        return () if text else None
+    try:
+        boxes = tuple(
+            NodeBox(BoxKind(kind), *map(float, edges)) for kind, *edges in map(str.split, text.split("/"))
+        )
+    except (ValueError, TypeError):
+        boxes = ()
+    if not boxes or not all(0 <= b.top < b.bottom <= 1 and 0 <= b.left < b.right <= 1 for b in boxes):
+        raise InputError(
+            f"{row.place}: node_boxes is {row['node_boxes']!r}; write none, or {', '.join(BoxKind)} "
+            "and then top left bottom right as fractions of the image"
+        )
+    return boxes
 
 
 def _spacing(row: Row, column: str) -> float:

@@ -43,6 +43,17 @@ def spicules(size: int, radius: float, rng: Generator) -> Image:
     return np.asarray(cv2.resize(fine, (size, size), interpolation=cv2.INTER_AREA) / 255 * fade, np.float32)
 
 
+def specks(size: int, radius: float, spacing_mm: float, rng: Generator) -> Image:
+    """A drawn-out cluster of calcifications, of which a coarse image shows only the larger."""
+    cluster = np.zeros((size, size), np.float32)
+    count, turn = rng.integers(8, 45), np.exp(1j * rng.uniform(0, np.pi))
+    places = (rng.normal(0, 0.55, count) + 1j * rng.normal(0, rng.uniform(0.2, 0.5), count)) * turn * radius
+    rows, columns = np.clip(np.rint([places.real, places.imag]).astype(int) + size // 2, 0, size - 1)
+    cluster[rows, columns] = rng.uniform(0.3, 1.2, count)
+    sigma = max(rng.uniform(0.3, 0.55) / spacing_mm, 0.4)
+    return np.asarray(blurred(cluster, sigma) * 2 * np.pi * sigma**2, np.float32)
+
+
 def placed(patch: Image, at: tuple[int, int], shape: tuple[int, int]) -> Image:
     """An image that is zero but for a square patch centred on `at`."""
     return crop(patch, len(patch) // 2 - at[0], len(patch) // 2 - at[1], shape)
@@ -50,7 +61,8 @@ def placed(patch: Image, at: tuple[int, int], shape: tuple[int, int]) -> Image:
 
 def with_shadow(frame: Frame, shadow: Image, at: tuple[int, int]) -> Frame:
     """Brighten the tissue, by less the brighter it already is, as the frame's own shoulder does."""
-    headroom = np.minimum((1 - frame.pixels) / 0.45, 1)
-    added = placed(shadow, at, frame.canvas.shape) * frame.mask
-    brighter = 1 - (1 - frame.pixels) * np.exp(-added * headroom / np.maximum(1 - frame.pixels, 1e-3))
-    return replace(frame, pixels=np.where(added == 0, frame.pixels, np.clip(brighter, 0, 1)))
+    added, pixels = placed(shadow, at, frame.canvas.shape), frame.pixels.copy()
+    here = (added != 0) & frame.mask
+    headroom = 1 - pixels[here]
+    pixels[here] = np.clip(1 - headroom * np.exp(-added[here] / np.maximum(headroom, 0.45)), 0, 1)
+    return replace(frame, pixels=pixels)

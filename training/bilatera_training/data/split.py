@@ -23,6 +23,16 @@ def with_splits(examples: Iterable[Example]) -> list[Example]:
     return split
 
 
+def with_pairs_held_out(examples: Iterable[Example]) -> list[Example]:
+    """Move to test the validation women, and the few women who have cancer and both sides."""
+    split = []
+    for images in by_woman(examples).values():
+        paired = {image.side for image in images} == {*Side} and any(i.label is Label.CANCER for i in images)
+        moves = paired or images[0].split is Split.VALIDATION
+        split += [replace(image, split=Split.TEST) if moves else image for image in images]
+    return split
+
+
 def fixed_split(images: list[Example]) -> Split:
     """Where she may have fallen in the whole set, of which these can be a part, or with labels missing."""
     if images[0].split is Split.GENERATOR:

@@ -28,10 +28,14 @@ class Estimate(BaseModel):
     high: float | None = None
 
     def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
         if self.value is None:
             return "no cases"
-        bounds = "too few" if self.low is None else f"{self.low:.2f} to {self.high:.2f}"
-        return f"{self.value:.2f} ({bounds})"
+        spec = spec or ".2f"
+        bounds = "too few" if self.low is None else f"{self.low:{spec}} to {self.high:{spec}}"
+        return f"{self.value:{spec}} ({bounds})"
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def strongest_cells(logits: Tensor) -> Tensor:
     return logits.flatten(1).topk(5).values.mean(dim=1, keepdim=True)
 
 
-def _smoothed(features: Tensor) -> Tensor:
+def smoothed(features: Tensor) -> Tensor:
     """A binomial blur. Without it, strides alias, and a shift of half a pixel moves a score by 0.1."""
     taps = torch.tensor([0.25, 0.5, 0.25], dtype=features.dtype, device=features.device)
     kernel = (taps[:, None] * taps).expand(features.shape[1], 1, 3, 3)
@@ -48,9 +48,9 @@ class Detector(nn.Module):
 
     def forward(self, channels: Tensor) -> tuple[Tensor, Tensor]:
         """The cells' logits, and the features behind them."""
-        features = _smoothed(channels * 4)
+        features = smoothed(channels * 4)
         for name, layer in self.trunk.named_children():
-            features = layer(_smoothed(features) if name in _STRIDED else features)
+            features = layer(smoothed(features) if name in _STRIDED else features)
         return self.cells(features), features
 
 
@@ -92,36 +92,3 @@ class FusedClassifier(nn.Module):
             cc_logits.sigmoid(),
             mlo_logits.sigmoid(),
         )
-
-
-class AnomalyHead(nn.Module):
-    """Turns an image and its mean projection into a score and a map."""
-
-    def __init__(self, *, pretrained: bool) -> None:
-        super().__init__()
-        self.detector = Detector("resnet18.a1_in1k", 2, pretrained=pretrained)
-
-    @staticmethod
-    def channels(image: Tensor, projection: Tensor) -> Tensor:
-        enlarged = F.interpolate(projection, size=image.shape[-2:], mode="bilinear")
-        return torch.cat([image, (image - enlarged) * (image * 50).clamp(max=1)], dim=1)
-
-    def forward(self, image: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
-        logits, _ = self.detector(self.channels(image, projection))
-        return strongest_cells(logits).sigmoid(), logits.sigmoid()
-
-
-class LesionDetector(nn.Module):
-    """Turns an image alone into a score and a map."""
-
-    def __init__(self, *, pretrained: bool) -> None:
-        super().__init__()
-        self.detector = Detector("resnet18.a1_in1k", 1, pretrained=pretrained)
-
-    def logits(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        cells, _ = self.detector(image)
-        return strongest_cells(cells), cells
-
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        score, cells = self.logits(image)
-        return score.sigmoid(), cells.sigmoid()

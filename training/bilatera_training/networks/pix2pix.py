@@ -29,8 +29,10 @@ def _up(inputs: int, outputs: int, upsampling: Upsampling) -> nn.Sequential:
 
 
 class UNet(nn.Module):
-    def __init__(self, widths: Sequence[int], upsampling: Upsampling) -> None:
+    def __init__(self, widths: Sequence[int], upsampling: Upsampling, *, residual: bool) -> None:
+        """A `residual` network starts as the mirror, and learns what to change."""
         super().__init__()
+        self.residual = residual
         steps = list(pairwise([1, *widths]))
         self.down = nn.ModuleList(_down(a, b, norm=a > 1) for a, b in steps)
         self.up = nn.ModuleList(
@@ -38,6 +40,9 @@ class UNet(nn.Module):
             for level, (a, b) in reversed(list(enumerate(steps)))
         )
         self.out = nn.Conv2d(widths[0] // 2 + 1, 1, 3, padding=1)
+        if residual:
+            for weights in self.out.parameters():
+                nn.init.zeros_(weights)
 
     def forward(self, image: Tensor) -> Tensor:
         """The simulated breast. It is not clamped to 0..1, which would stop gradients."""
@@ -48,7 +53,7 @@ class UNet(nn.Module):
         for up in self.up:
             features = torch.cat([up(features), skips.pop()], dim=1)
         simulated: Tensor = self.out(features)
-        return simulated
+        return image + simulated if self.residual else simulated
 
 
 class PatchGAN(nn.Sequential):

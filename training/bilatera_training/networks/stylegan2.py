@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-SEEDS = 9
+SEEDS, STORED_SEEDS = 9, 16
+"""Nine are served. The rest are there to compare with."""
 SEED_SPREAD = 0.15
 """The size of a seed's offset, beside a latent of unit variance."""
 
@@ -144,17 +145,18 @@ class Projector(nn.Module):
         self.synthesis = Synthesis(shape, widths, latent)
         self.pyramid = _Pyramid(widths)
         self.to_latent = _Equalised(widths[0] * _coarsest_cells(shape, widths), latent, gain=1)
-        self.register_buffer("offsets", SEED_SPREAD * torch.randn(SEEDS, latent))
+        self.register_buffer("offsets", SEED_SPREAD * torch.randn(STORED_SEEDS, latent))
         for level, level_shape in enumerate(self.synthesis.shapes):
-            self.register_buffer(f"noise_{level}", torch.randn(SEEDS, 2, *level_shape))
+            self.register_buffer(f"noise_{level}", torch.randn(STORED_SEEDS, 2, *level_shape))
 
     def encode(self, image: Tensor) -> Tensor:
         latent = self.to_latent(self.pyramid(image).flatten(1))
         return F.layer_norm(latent, latent.shape[1:])
 
-    def seeded(self, latent: Tensor, seeds: int = SEEDS) -> Tensor:
-        """A projection for each latent and seed, all in one batch: (images, seeds, rows, columns)."""
-        latents = (latent[:, None] + self.offsets[:seeds]).flatten(0, 1)
+    def seeded(self, latent: Tensor) -> Tensor:
+        """From (images, seeds, latent) to (images, seeds, rows, columns), all in one batch."""
+        seeds = latent.shape[1]
+        latents = (latent + self.offsets[:seeds]).flatten(0, 1)
         levels = range(len(self.synthesis.shapes))
         noise = [
             self.get_buffer(f"noise_{level}")[:seeds].repeat(latent.shape[0], 1, 1, 1) for level in levels
@@ -163,13 +165,18 @@ class Projector(nn.Module):
         return images.reshape(-1, seeds, *self.synthesis.shapes[-1])
 
     def forward(self, image: Tensor, seeds: int = SEEDS) -> Tensor:
-        return self.seeded(self.encode(image), seeds).mean(dim=1, keepdim=True).clamp(0, 1)
+        return (
+            self.seeded(self.encode(image)[:, None].expand(-1, seeds, -1))
+            .mean(dim=1, keepdim=True)
+            .clamp(0, 1)
+        )
 
-    def optimised(self, image: Tensor, steps: int) -> Tensor:
-        """The published way, kept as the encoder's reference: search for the latent by gradient descent."""
-        latent = self.encode(image).detach().requires_grad_()
-        optimiser = torch.optim.Adam([latent], lr=0.05)
+    @torch.enable_grad()
+    def optimised(self, image: Tensor, steps: int, seeds: int = SEEDS) -> Tensor:
+        """The published way, kept as the encoder's reference: search for each seed's latent by descent."""
+        latents = self.encode(image).detach()[:, None].repeat(1, seeds, 1).requires_grad_()
+        optimiser = torch.optim.Adam([latents], lr=0.05)
         for _ in range(steps):
-            (latent.grad,) = torch.autograd.grad((self.seeded(latent) - image).square().mean(), latent)
+            (latents.grad,) = torch.autograd.grad((self.seeded(latents) - image).square().mean(), latents)
             optimiser.step()
-        return self.seeded(latent.detach()).mean(dim=1, keepdim=True).clamp(0, 1)
+        return self.seeded(latents.detach()).mean(dim=1, keepdim=True).clamp(0, 1).detach()

@@ -15,19 +15,21 @@ from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import Model
 from bilatera_training.data.augment import Look, pick
+from bilatera_training.data.clutter import with_clutter
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Label, Split
-from bilatera_training.networks.detectors import AnomalyHead
+from bilatera_training.networks.detectors import CELL
 from bilatera_training.networks.stylegan2 import SEED_SPREAD, Discriminator, Mapping, Projector
-from bilatera_training.recipes.patches import cut_patches, patch_loss, with_lesions
-from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
+from bilatera_training.networks.tissue import AnomalyHead
+from bilatera_training.recipes.patches import cut_window, patch_loss, with_lesions
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
 
-_AUTOENCODER_UNTIL, _GAN_UNTIL = 0.2, 0.4
+_AUTOENCODER_UNTIL, _GAN_UNTIL = 0.1, 0.2
 _RECONSTRUCTION_WEIGHT = 150
 _R1_EVERY = 8
-_PROJECTION_DROPOUT = 0.15
-# The mean of a few seeds is close to the mean of nine, at a third of the cost.
-_TRAINING_SEEDS = 3
+_PROJECTION_DROPOUT = 0.3
+# The mean of a few seeds is close to the mean of nine, and far cheaper.
+_TRAINING_SEEDS = 2
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,14 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
         self.projector = Projector(shape, preset.widths, preset.latent)
         self.mapping = Mapping(preset.latent, preset.mapping_depth)
         self.discriminator = Discriminator(shape, preset.widths)
-        self.head = AnomalyHead(pretrained=pretrained)
+        self.head = AnomalyHead(preset.canvas.rows // shape[0], pretrained=pretrained)
         self.average_projector, self.average_head = frozen_copy(self.projector), frozen_copy(self.head)
         self.optimisers = {
             "generator": torch.optim.Adam(
                 [*self.projector.parameters(), *self.mapping.parameters()], betas=(0.5, 0.99)
             ),
             "discriminator": torch.optim.Adam(self.discriminator.parameters(), betas=(0.0, 0.99)),
-            "head": torch.optim.AdamW(self.head.parameters(), weight_decay=0.05),
+            "head": adamw(self.head),
         }
 
     def prepare(self, library: Library, run: Path) -> None:
@@ -108,14 +110,14 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
         canvas, small = self.preset.canvas, self.preset.generator_canvas
         return {
             Model.PROJECTOR: Servable(self.average_projector, small, ((1, *small.shape),)),
-            Model.ANOMALY: Servable(self.average_head, canvas, ((1, *canvas.shape), (1, *small.shape))),
+            Model.ANOMALY: Servable(self.average_head, canvas, ((1, *canvas.shape), (1, *small.shape)), CELL),
         }
 
     def _adversarial_step(
         self, real: Tensor, distance: Tensor, rng: Generator, rate: float
     ) -> dict[str, float]:
         """The non-saturating loss with lazy R1. Reconstruction goes on, to keep the encoder in step."""
-        real = real[: len(real) // 2].clone().requires_grad_(rng.integers(_R1_EVERY).item() == 0)
+        real = real[: max(len(real) // 2, 1)].clone().requires_grad_(rng.integers(_R1_EVERY).item() == 0)
         with self.mixed_precision():
             fake = self.projector.synthesis(
                 self.mapping(torch.randn(len(real), self.preset.latent, device=self.device))
@@ -133,20 +135,20 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
 
     def _head_step(self, rng: Generator, progress: float) -> dict[str, float]:
         patches = []
-        for _ in range(self.preset.batch // 2):
+        for _ in range(max(self.preset.batch // 2, 1)):
             look = Look.draw(rng)
             (frame,) = look.frames([self.library.breast(pick(self.for_head, rng))], self.preset.canvas)
-            frame, lesions = with_lesions(frame, (), rng)
-            pixels = look.apply(frame, rng).pixels
+            frame, lesions = with_lesions(frame, int(rng.integers(1, 5)), (), rng)
+            pixels = look.apply(with_clutter(frame, rng), rng).pixels
             small = self.tensor([[self.preset.canvas.carry(pixels, self.preset.generator_canvas)]])
-            with torch.no_grad():
-                projection = self.average_projector(small, _TRAINING_SEEDS)
+            with torch.no_grad(), self.mixed_precision():
+                projection = self.average_projector(small, _TRAINING_SEEDS).float()
                 channels = self.head.channels(self.tensor([[pixels]]), projection)[0].cpu().numpy()
             channels[1] *= rng.random() > _PROJECTION_DROPOUT
-            patches += cut_patches(channels, frame, lesions, rng)
+            patches.append(cut_window(channels, frame, lesions, rng))
         inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
         with self.mixed_precision():
-            loss = patch_loss(lambda batch: self.head.detector(batch)[0], inputs, labels)
-        value = self.descend("head", loss, 6e-4 * warm_cosine(progress))
-        follow(self.average_head, self.head, 0.98)
+            loss = patch_loss(self.head.detector, inputs, labels)
+        value = self.descend("head", loss, 2e-4 * warm_cosine(progress))
+        follow(self.average_head, self.head, 0.995 if progress > 0.1 else 0.9)
         return {"head": value}

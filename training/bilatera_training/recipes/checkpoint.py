@@ -45,7 +45,19 @@ def load(kind: type[AnyRecipe], run: Path, device: torch.device | str = "cpu") -
     state = torch.load(path, map_location="cpu", weights_only=True)
     history = History(**state["history"])
     recipe = kind(kind.presets[history.preset], pretrained=False).to(device)
-    recipe.load_state_dict(state["weights"])
+    try:
+        recipe.load_state_dict(state["weights"])
+    except RuntimeError as error:
+        raise InputError(f"{path} holds another version's network; delete it, and train again") from error
     for name, optimiser in recipe.optimisers.items():
         optimiser.load_state_dict(state["optimisers"][name])
+    return recipe, history
+
+
+def load_finished(
+    kind: type[AnyRecipe], run: Path, device: torch.device | str = "cpu"
+) -> tuple[AnyRecipe, History]:
+    recipe, history = load(kind, run, device)
+    if not history.finished:
+        raise InputError(f"{kind.name} has not finished training; run `bilatera train {kind.name}` again")
     return recipe, history

@@ -1,21 +1,23 @@
-"""From checkpoints to a bundle: ONNX that stores float16 and computes in float32, checked against torch."""
+"""From checkpoints to a bundle: ONNX with short weights and float32 arithmetic, checked against torch."""
 
 import copy
 import hashlib
 import logging
+import math
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from onnx import numpy_helper
 from torch import Tensor, nn
 
 from bilatera.atomic import write_atomically
-from bilatera.errors import BundleError, InputError
+from bilatera.errors import BundleError
 from bilatera.imaging.breast import find_breast
 from bilatera.imaging.phantom import FIELD_MM, phantom_view
 from bilatera.imaging.types import Side, View
@@ -37,15 +39,12 @@ from bilatera_training.recipes.recipe import Servable
 
 TOLERANCE = 1e-3
 
+_LARGE_MATRIX = 100_000
+
 
 def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Callable[[str], object]) -> None:
     """Nothing is written until every model has passed its check. Every stage starts unvalidated."""
-    trained = [checkpoint.load(kind, run) for kind in RECIPES.values()]
-    for recipe, history in trained:
-        if not history.finished:
-            raise InputError(
-                f"{recipe.name} has not finished training; run `bilatera train {recipe.name}` again"
-            )
+    trained = [checkpoint.load_finished(kind, run) for kind in RECIPES.values()]
     files, entries = {}, {}
     for recipe, history in trained:
         training = Training(
@@ -63,6 +62,7 @@ def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Call
                 inputs=dict(zip(SIGNATURES[model].inputs, servable.input_shapes, strict=True)),
                 outputs=outputs,
                 training=training,
+                cell=servable.cell,
             )
             report(f"{model}: {len(files[model]) / 1e6:.1f} MB, within {error:.1e} of torch")
     manifest = Manifest(name=name, licence=licence, models=entries, stages=dict.fromkeys(Stage, StageEntry()))
@@ -74,12 +74,25 @@ def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Call
 
 
 def with_rounded_weights(network: nn.Module) -> nn.Module:
-    """A copy whose weights float16 can hold. Biases and norm statistics, few and wide in range, stay."""
+    """A copy whose weights the file can hold. Biases and norm statistics, few and wide in range, stay."""
     rounded = copy.deepcopy(network).eval().requires_grad_(False)
     for tensor in rounded.state_dict().values():
-        if tensor.ndim > 1:
+        if _is_large_matrix(tensor.shape):
+            steps, scales = _in_steps(tensor.numpy())
+            tensor.copy_(torch.from_numpy(steps * scales))
+        elif tensor.ndim > 1:
             tensor.copy_(tensor.half())
     return rounded
+
+
+def _is_large_matrix(shape: Sequence[int]) -> bool:
+    return len(shape) == 2 and math.prod(shape) >= _LARGE_MATRIX
+
+
+def _in_steps(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """A byte for each weight, and a scale for each row."""
+    scales = np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-12) / 127
+    return np.rint(matrix / scales).astype(np.int8), scales
 
 
 def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[int, ...]], float]:
@@ -93,7 +106,8 @@ def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[in
             tuple(probe[:2] for probe in probes),
             input_names=signature.inputs,
             output_names=signature.outputs,
-            dynamic_shapes=[{0: "batch"} for _ in probes],
+            dynamic_shapes=[dict.fromkeys((0, 2, 3) if servable.cell else (0,), torch.export.Dim.DYNAMIC)]
+            * len(probes),
             opset_version=18,
             # The optimiser would fold scales into the weights, which float16 then cannot hold exactly.
             optimize=False,
@@ -103,20 +117,21 @@ def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[in
     content = _packed(program.model_proto)
 
     # Three images, where two were traced, show that the batch size is free.
-    feed = {name: probe.numpy() for name, probe in zip(signature.inputs, probes, strict=True)}
-    served = open_session(content, threads=torch.get_num_threads()).run(signature.outputs, feed)
-    expected = network(*probes)
-    pairs = zip(served, expected if isinstance(expected, tuple) else (expected,), strict=True)
-    error = float(np.max([np.abs(ours - theirs.numpy()).max() for ours, theirs in pairs]))
-    if not error <= TOLERANCE:
+    session, trials = open_session(content, threads=torch.get_num_threads()), [probes]
+    if servable.cell:
+        trials.append([probe[..., probe.shape[2] // 4 :, : probe.shape[3] // 2] for probe in probes])
+    shapes, errors = [], []
+    for inputs in trials:
+        feed = {name: one.contiguous().numpy() for name, one in zip(signature.inputs, inputs, strict=True)}
+        served, expected = session.run(signature.outputs, feed), network(*inputs)
+        pairs = zip(served, expected if isinstance(expected, tuple) else (expected,), strict=True)
+        errors += [np.abs(ours - theirs.numpy()).max() for ours, theirs in pairs]
+        shapes.append({name: one.shape[1:] for name, one in zip(signature.outputs, served, strict=True)})
+    if not (error := float(np.max(errors))) <= TOLERANCE:
         raise BundleError(
             f"{model} in ONNX differs from torch by {error:.1e}, over the limit of {TOLERANCE:g}"
         )
-    return (
-        content,
-        {name: output.shape[1:] for name, output in zip(signature.outputs, served, strict=True)},
-        error,
-    )
+    return content, shapes[0], error
 
 
 def _probes(servable: Servable) -> list[Tensor]:
@@ -137,14 +152,21 @@ def _probes(servable: Servable) -> list[Tensor]:
 
 
 def _packed(model: onnx.ModelProto) -> bytes:
-    """Store each weight as float16 behind a Cast, which onnxruntime folds when it loads the model."""
+    """Store each weight as float16 or int8 behind a Cast, which onnxruntime folds as it loads the model."""
     graph = model.graph
     used = {name for node in graph.node for name in node.input}
     kept, casts = [], []
     for initializer in graph.initializer:
         if initializer.name in used:
             values, name = numpy_helper.to_array(initializer), initializer.name
-            if values.dtype == np.float32 and values.ndim > 1:
+            if values.dtype == np.float32 and _is_large_matrix(values.shape):
+                (values, scales), name = _in_steps(values), f"{name}.int8"
+                kept.append(numpy_helper.from_array(scales, f"{name}.scales"))
+                casts += [
+                    onnx.helper.make_node("Cast", [name], [f"{name}.steps"], to=onnx.TensorProto.FLOAT),
+                    onnx.helper.make_node("Mul", [f"{name}.steps", f"{name}.scales"], [initializer.name]),
+                ]
+            elif values.dtype == np.float32 and values.ndim > 1:
                 values, name = values.astype(np.float16), f"{name}.float16"
                 casts.append(
                     onnx.helper.make_node("Cast", [name], [initializer.name], to=onnx.TensorProto.FLOAT)

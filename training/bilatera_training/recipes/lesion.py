@@ -1,4 +1,4 @@
-"""The detector of visible cancers: first patches with inserted lesions, then views with their labels."""
+"""The detector of visible cancers. It starts as the anomaly head, which has learnt inserted lesions."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,26 +7,32 @@ from pathlib import Path
 import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.nn import functional as F
 
 from bilatera.errors import InputError
-from bilatera.imaging.frame import Canvas
+from bilatera.imaging.frame import Canvas, Frame
 from bilatera.inference.signatures import Model
-from bilatera_training.data.augment import Look, pick
+from bilatera_training.data.augment import Look, pick, sheared
+from bilatera_training.data.clutter import with_clutter
 from bilatera_training.data.lesions import cut_real_masses
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split
-from bilatera_training.networks.detectors import LesionDetector
-from bilatera_training.recipes.patches import contrast_loss, cut_breast, cut_patches, patch_loss, with_lesions
-from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
+from bilatera_training.networks.detectors import CELL, strongest_cells
+from bilatera_training.networks.tissue import LesionDetector
+from bilatera_training.recipes import checkpoint
+from bilatera_training.recipes.anomaly import AnomalyRecipe
+from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
 
-_PATCH_PHASE = 0.3
-_WHOLE_SHARE = 0.6
+_RATE = 8e-5
+_REAL_SHARE = 0.6
+_UNSEEN_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class LesionPreset:
     canvas: Canvas
-    images_per_step: int
+    batch: int
 
 
 class LesionRecipe(Recipe[LesionPreset]):
@@ -40,60 +46,76 @@ class LesionRecipe(Recipe[LesionPreset]):
 
     def __init__(self, preset: LesionPreset, *, pretrained: bool) -> None:
         super().__init__(preset, pretrained=pretrained)
-        self.network = LesionDetector(pretrained=pretrained)
+        self.network = LesionDetector()
         self.average = frozen_copy(self.network)
-        self.optimisers["network"] = torch.optim.AdamW(self.network.parameters(), weight_decay=0.05)
+        self.optimisers["network"] = adamw(self.network)
+
+    def start(self, run: Path) -> list[list[str]]:
+        anomaly, history = checkpoint.load_finished(AnomalyRecipe, run)
+        for network in (self.network, self.average):
+            network.start_from(anomaly.average_head)
+        return history.women
 
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
         self.real_masses = cut_real_masses(library, self.preset.canvas)
         self.normal = [example for example in library.examples if example.label is Label.NORMAL]
-        self.controls = defaultdict(list)
+        self.controls, self.cancers = defaultdict(list), defaultdict(list)
         for example in library.examples:
-            if example.label.clear:
-                self.controls[example.stratum, example.view].append(example)
-        self.cancers = [
-            e for e in library.examples if e.label is Label.CANCER and self.controls[e.stratum, e.view]
-        ]
-        if not self.normal or not self.cancers:
+            if example.label is not Label.UNKNOWN:
+                group = self.controls if example.label.clear else self.cancers
+                group[example.stratum, example.view].append(example)
+        self.sources = [key for key, cancers in self.cancers.items() for _ in cancers if self.controls[key]]
+        if not self.normal or not self.sources:
             raise InputError("the train split needs normal breasts and breasts with cancer from one scanner")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        whole = progress >= _PATCH_PHASE and rng.random() < _WHOLE_SHARE
-        # Whole views come one at a time, so they use the norm statistics that the patches leave.
-        self.network.train(not whole)
-        loss = self._view_loss(rng) if whole else self._patch_loss(rng)
-        rate = 6e-4 * warm_cosine(progress) * (1 if progress < _PATCH_PHASE else 0.3)
-        value = self.descend("network", loss, rate)
-        follow(self.average, self.network, 0.98 if progress < _PATCH_PHASE else 0.997)
-        return {"views" if whole else "patches": value}
+        real = rng.random() < _REAL_SHARE
+        loss = self._real_loss(rng) if real else self._inserted_loss(rng)
+        value = self.descend("network", loss, _RATE * warm_cosine(progress))
+        follow(self.average, self.network, 0.998)
+        return {"real" if real else "inserted": value}
 
     def servables(self) -> dict[Model, Servable]:
-        return {Model.LESION: Servable(self.average, self.preset.canvas, ((1, *self.preset.canvas.shape),))}
+        canvas = self.preset.canvas
+        return {Model.LESION: Servable(self.average, canvas, ((1, *canvas.shape),), CELL)}
 
-    def _patch_loss(self, rng: Generator) -> Tensor:
-        patches = []
-        for _ in range(self.preset.images_per_step):
+    def _inserted_loss(self, rng: Generator) -> Tensor:
+        windows = []
+        for _ in range(self.preset.batch):
             look = Look.draw(rng)
-            (frame,) = look.frames([self.library.breast(pick(self.normal, rng))], self.preset.canvas)
-            frame, lesions = with_lesions(frame, self.real_masses, rng)
-            patches += cut_patches(look.apply(frame, rng).pixels[None], frame, lesions, rng)
-        inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
+            frame = self._frame(pick(self.normal, rng), look, rng)
+            frame, lesions = with_lesions(frame, int(rng.integers(1, 5)), self.real_masses, rng)
+            pixels = look.apply(with_clutter(frame, rng), rng).pixels
+            windows.append(cut_window(pixels[None], frame, lesions, rng))
+        inputs, labels = (self.tensor(column) for column in zip(*windows, strict=True))
         with self.mixed_precision():
-            return patch_loss(lambda batch: self.network.detector(batch)[0], inputs, labels)
+            return patch_loss(self.network.detector, inputs, labels)
 
-    def _view_loss(self, rng: Generator) -> Tensor:
-        """A view with cancer is set against one without from its own scanner, which then tells nothing."""
-        pairs = []
-        for _ in range(self.preset.images_per_step // 2):
-            cancer = pick(self.cancers, rng)
-            control = pick(self.controls[cancer.stratum, cancer.view], rng)
-            pairs.append(torch.cat([self._logit(cancer, rng), self._logit(control, rng)]))
-        return contrast_loss(pairs)
+    def _real_loss(self, rng: Generator) -> Tensor:
+        """Views with cancer are ranked against controls from their own scanner, which then tells nothing.
+
+        Some cancers do not show. A floor under each chance keeps those from being learnt by heart.
+        """
+        source, half = pick(self.sources, rng), range(max(self.preset.batch // 2, 1))
+        with self.mixed_precision():
+            cancers, controls = (
+                torch.cat([self._logit(pick(group[source], rng), rng) for _ in half])
+                for group in (self.cancers, self.controls)
+            )
+        ranked, seen = (_floored(logits).mean() for logits in (cancers - controls.T, cancers))
+        return 2 * ranked + 0.5 * (seen + F.softplus(controls).mean())
 
     def _logit(self, example: Example, rng: Generator) -> Tensor:
         look = Look.draw(rng)
-        (frame,) = look.frames([self.library.breast(example)], self.preset.canvas)
+        frame = with_clutter(self._frame(example, look, rng), rng)
         breast = cut_breast(look.apply(frame, rng).pixels[None], frame, rng)
-        with self.mixed_precision():
-            return self.network.logits(self.tensor([breast[:, ::-1] if rng.random() < 0.5 else breast]))[0][0]
+        return strongest_cells(self.network.detector(self.tensor([breast[:, :: rng.choice((1, -1))]])))
+
+    def _frame(self, example: Example, look: Look, rng: Generator) -> Frame:
+        (frame,) = look.frames([self.library.breast(example)], self.preset.canvas)
+        return sheared(frame, rng.uniform(-0.25, 0.25))
+
+
+def _floored(logits: Tensor) -> Tensor:
+    return -torch.log(_UNSEEN_SHARE + (1 - _UNSEEN_SHARE) * logits.sigmoid())

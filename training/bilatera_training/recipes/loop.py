@@ -11,7 +11,7 @@ import torch
 
 from bilatera.errors import InputError
 from bilatera_training.data.library import Library
-from bilatera_training.recipes import checkpoint
+from bilatera_training.recipes import checkpoint, ranks
 from bilatera_training.recipes.checkpoint import History
 from bilatera_training.recipes.recipe import Recipe
 
@@ -31,12 +31,19 @@ class Budget:
 
 
 def open_run(
-    kind: type[Recipe[Any]], run: Path, *, preset: str, seed: int, device: torch.device
+    kind: type[Recipe[Any]],
+    run: Path,
+    *,
+    preset: str,
+    seed: int,
+    device: torch.device,
+    pretrained: bool = True,
 ) -> tuple[Recipe[Any], History]:
     """The model as its checkpoint left it, or a new one."""
     if not checkpoint.checkpoint_path(run, kind.name).exists():
         torch.manual_seed(seed)
-        return kind(kind.presets[preset], pretrained=True).to(device), History(preset, seed)
+        new = kind(kind.presets[preset], pretrained=pretrained)
+        return new.to(device), History(preset, seed, new.start(run))
     recipe, history = checkpoint.load(kind, run, device)
     if (history.preset, history.seed) != (preset, seed):
         raise InputError(
@@ -61,19 +68,25 @@ def train(
     women = {example.woman_key for example in library.examples} | {tuple(key) for key in history.women}
     history.women = [list(key) for key in sorted(women)]
     saved_at = history.seconds
-    while (progress := budget.spent(history)) < 1:
+    history.finished = budget.spent(history) >= 1
+    while not history.finished:
         started = time.monotonic()
         # A step's randomness depends on its number alone, so a resumed run equals an unbroken one.
-        rng = np.random.default_rng([history.seed, history.steps])
+        rng = np.random.default_rng([history.seed, history.steps, ranks.rank()])
         torch.manual_seed(rng.integers(2**62))
-        losses = recipe.step(rng, progress)
+        losses = recipe.step(rng, budget.spent(history))
+        # One clock for all processes, or they would come to different phases.
+        seconds, stopped = ranks.from_first((time.monotonic() - started, recipe.stopped))
         history.steps += 1
-        history.seconds += time.monotonic() - started
-        history.finished = budget.spent(history) >= 1
-        if history.finished or history.seconds - saved_at >= _CHECKPOINT_EVERY_S:
-            checkpoint.save(recipe, history, run)
+        history.seconds += seconds
+        history.finished = stopped or budget.spent(history) >= 1
+        if not history.finished and history.seconds - saved_at >= _CHECKPOINT_EVERY_S:
+            _save(recipe, history, run)
             saved_at = history.seconds
         report(history, losses)
-    if not history.finished:
-        history.finished = True
+    _save(recipe, history, run)
+
+
+def _save(recipe: Recipe[Any], history: History, run: Path) -> None:
+    if ranks.rank() == 0:
         checkpoint.save(recipe, history, run)

@@ -1,4 +1,4 @@
-"""The window classifier, on nodes of both classes inserted into MLO views of breasts without cancer."""
+"""The window classifier, on the boxed nodes of MLO views and on inserted nodes of both classes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +13,17 @@ from bilatera.imaging.axilla import axilla, nipple
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image, Mask, View
 from bilatera.inference.signatures import BENIGN_NODE, SUSPICIOUS_NODE, TISSUE, Model
-from bilatera_training.data.augment import Look, crop, pick, random_point
-from bilatera_training.data.lesions import Inserted
+from bilatera_training.data.augment import Look, blurred, crop, pick, random_point
+from bilatera_training.data.clutter import with_clutter
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import Nodes, Split
-from bilatera_training.data.nodes import insert_node
+from bilatera_training.data.manifest import BoxKind, Nodes, Split
+from bilatera_training.data.nodes import Node, insert_node
 from bilatera_training.networks.nodes import ConvLayer, NodeClassifier
 from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
 
 _CROP_CELLS = 20
 _IGNORED, _UNLABELLED_AXILLA = -1, 3
+_CLASSES = {BoxKind.BENIGN: BENIGN_NODE, BoxKind.SUSPICIOUS: SUSPICIOUS_NODE, BoxKind.UNSURE: _IGNORED}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class NodePreset:
     window: tuple[int, int]
     layers: tuple[ConvLayer, ...]
     dense_width: int
-    images_per_step: int
+    batch: int
 
 
 class NodeRecipe(Recipe[NodePreset]):
@@ -62,21 +63,25 @@ class NodeRecipe(Recipe[NodePreset]):
 
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
-        self.views = [
+        # Where some views have boxes, the others add little: their axillae hold nodes that nobody marked.
+        self.views = [e for e in library.examples if e.view is View.MLO and e.node_boxes is not None] or [
             e
             for e in library.examples
             if e.view is View.MLO and e.label.clear and e.nodes is not Nodes.SUSPICIOUS
+        ]
+        self.with_nodes = [
+            e for e in self.views if any(b.kind is not BoxKind.UNSURE for b in e.node_boxes or ())
         ]
         if not self.views:
             raise InputError("the manifest has no MLO view without cancer in the train split; add some")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        crops = [one for _ in range(self.preset.images_per_step) for one in self._crops(rng)]
+        crops = [one for _ in range(self.preset.batch) for one in self._crops(rng)]
         inputs, labels = (self.tensor(column) for column in zip(*crops, strict=True))
         with self.mixed_precision():
             logits = self.classifier.slide(inputs[:, None])
         value = self.descend("classifier", _loss(logits.float(), labels), 3e-3 * warm_cosine(progress))
-        follow(self.average, self.classifier, 0.98)
+        follow(self.average, self.classifier, 0.99)
         return {"windows": value}
 
     def servables(self) -> dict[Model, Servable]:
@@ -84,50 +89,57 @@ class NodeRecipe(Recipe[NodePreset]):
         return {Model.LYMPH_NODE: Servable(self.average, canvas, ((1, *canvas.shape),))}
 
     def _crops(self, rng: Generator) -> list[tuple[Image, Image]]:
-        """Around inserted nodes, in the untouched axilla, and at the nipple or elsewhere in one view."""
-        look = Look.draw(rng)
-        (plain,) = look.frames([self.library.breast(pick(self.views, rng))], self.preset.canvas)
-        region = axilla(plain)
-        frame, nodes = plain, {}
-        for kind in (BENIGN_NODE, SUSPICIOUS_NODE):
+        """Around a real node and inserted ones, in the untouched axilla, and at the nipple or elsewhere."""
+        example, look = (
+            pick(self.with_nodes if self.with_nodes and rng.random() < 0.4 else self.views, rng),
+            Look.draw(rng),
+        )
+        (plain,) = look.frames([self.library.breast(example)], self.preset.canvas)
+        real, region = [Node.of(box, plain) for box in example.node_boxes or ()], axilla(plain)
+        plain = with_clutter(plain, rng)
+        frame, drawn = plain, []
+        for kind in (BoxKind.BENIGN, BoxKind.SUSPICIOUS):
             at = random_point((region if region.any() else plain.mask) * plain.pixels, rng)
-            nodes[kind] = insert_node(frame, at, suspicious=kind == SUSPICIOUS_NODE, rng=rng)
-            frame = nodes[kind].frame
+            frame, node = insert_node(frame, at, kind, rng)
+            drawn.append(node)
         frame, plain = look.apply(frame, rng), look.apply(plain, rng)
-        detail = np.abs(np.diff(plain.pixels, axis=0, prepend=0)) * region + 1e-9 * plain.mask
+        detail = np.square(plain.pixels - blurred(plain.pixels, 3 / plain.canvas.spacing_mm)) * region
         elsewhere = nipple(plain) if rng.random() < 0.3 else random_point(plain.mask, rng)
-        return [self._crop(frame, region, nodes, node.at, rng) for node in nodes.values()] + [
-            self._crop(plain, region, {}, centre, rng) for centre in (random_point(detail, rng), elsewhere)
+        sure = [node[1:3] for node in real if node.kind is not BoxKind.UNSURE]
+        centres = [pick(sure, rng) if sure else elsewhere, random_point(detail + 1e-9 * plain.mask, rng)]
+        unlabelled = region & (example.node_boxes is None)
+        return [self._crop(frame, unlabelled, real + drawn, node[1:3], rng) for node in drawn] + [
+            self._crop(plain, unlabelled, real, centre, rng) for centre in centres
         ]
 
     def _crop(
-        self, frame: Frame, region: Mask, nodes: dict[int, Inserted], centre: tuple[int, int], rng: Generator
+        self, frame: Frame, unlabelled: Mask, nodes: list[Node], centre: tuple[float, float], rng: Generator
     ) -> tuple[Image, Image]:
         stride, (tall, wide) = self.classifier.stride, self.preset.window
         span = (_CROP_CELLS - 1) * stride
-        row, column = (np.array(centre) - rng.integers(span // 5, span - span // 5, 2)).tolist()
+        row, column = (np.rint(centre).astype(int) - rng.integers(span // 5, span - span // 5, 2)).tolist()
         column = max(column, 0)
-        rows, columns = np.mgrid[:_CROP_CELLS, :_CROP_CELLS] * stride
-        in_axilla = crop(region.astype(np.float32), row, column, (span + 1, span + 1))[::stride, ::stride]
+        rows, columns = np.mgrid[:_CROP_CELLS, :_CROP_CELLS] * stride + np.array([row, column])[:, None, None]
+        in_axilla = crop(unlabelled.astype(np.float32), row, column, (span + 1, span + 1))[::stride, ::stride]
         labels = np.where(in_axilla > 0, _UNLABELLED_AXILLA, TISSUE).astype(np.float32)
-        for kind, node in nodes.items():
-            distance = np.hypot(rows + row - node.at[0], columns + column - node.at[1])
-            labels[distance < node.radius + stride] = _IGNORED
-            labels[distance < max(0.45 * node.radius, stride)] = kind
-        return crop(frame.pixels, row - tall // 2, column - wide // 2, (span + tall, span + wide)), labels
+        for node in nodes:
+            labels[node.covers(rows, columns, margin=1.5 * stride)] = _IGNORED
+        for node in sorted(nodes, key=lambda node: _CLASSES[node.kind]):
+            labels[node.covers(rows, columns, scale=0.35, margin=0.8 * stride)] = _CLASSES[node.kind]
+        pixels = crop(frame.pixels, row - tall // 2, column - wide // 2, (span + tall, span + wide))
+        return (pixels[::-1], labels[::-1]) if rng.random() < 0.3 else (pixels, labels)
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy with the classes balanced.
 
-    A real axilla holds nodes that nobody has marked. All that is known of it is that they are not
-    suspicious, so it is pulled towards "tissue" only lightly.
+    An axilla without boxes counts apart from other tissue, which would swamp it.
     """
     surprise = -logits.log_softmax(dim=1)
     smoothed = 0.97 * surprise + 0.03 * surprise.mean(dim=1, keepdim=True)
     weights = {
         TISSUE: (TISSUE, 1.0),
-        BENIGN_NODE: (BENIGN_NODE, 0.3),
+        BENIGN_NODE: (BENIGN_NODE, 0.4),
         SUSPICIOUS_NODE: (SUSPICIOUS_NODE, 0.5),
     }
     loss = logits.new_zeros(())
@@ -135,5 +147,6 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
         chosen = labels == label
         loss = loss + weight * smoothed[:, kind][chosen].sum() / chosen.sum().clamp(min=1)
     false_alarm = -torch.logsumexp(-surprise[:, [TISSUE, BENIGN_NODE]], dim=1)
-    clear = (labels == TISSUE) | (labels == _UNLABELLED_AXILLA)
-    return loss + (false_alarm * clear).flatten(1).topk(3).values.mean()
+    clear = (labels == TISSUE) | (labels == _UNLABELLED_AXILLA) | (labels == BENIGN_NODE)
+    worst = (false_alarm * clear + 0.15 * surprise[:, TISSUE] * (labels == TISSUE)).flatten(1).topk(3).values
+    return loss + worst.mean()

@@ -1,10 +1,10 @@
 """The fused classifier: first patches with inserted lesions, then whole breasts with their labels."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -12,23 +12,26 @@ from torch import Tensor
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.rcdt import Projections
-from bilatera.imaging.types import Image, View
+from bilatera.imaging.types import Image, Side, View
 from bilatera.inference.signatures import Model
 from bilatera.stages.rcdt import AGAINST_OTHER, AGAINST_SIMULATED, IMAGE, fused_channels
 from bilatera_training.data.augment import Look, pick
+from bilatera_training.data.cases import Case, Cases, Views
+from bilatera_training.data.clutter import with_clutter
 from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import Example, Label, Split
+from bilatera_training.data.manifest import Example, Label, Split, by_woman
 from bilatera_training.networks.detectors import FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.patches import contrast_loss, cut_breast, cut_patches, patch_loss, with_lesions
-from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
+from bilatera_training.recipes.published import Schedule
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
 from bilatera_training.recipes.simulator import SimulatorRecipe
 
 _PATCH_PHASE = 0.45
 _IMAGE_DROPOUT = 0.1
-
-Views = Mapping[View, Example]
+_REAL_SHARE = 0.8
+_ASIDE_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -39,24 +42,13 @@ class OccultPreset:
     seen: tuple[int, ...]
     """The channels that the classifier is given."""
     rate: float
-    images_per_step: int
+    batch: int
+    published_schedule: bool = False
 
 
 _RCDT = (AGAINST_OTHER, AGAINST_SIMULATED)
 _COMPACT = OccultPreset(Canvas(0.625, 512, 384), "resnet18.a1_in1k", True, (IMAGE, *_RCDT), 6e-4, 4)
-_PAPER = OccultPreset(Canvas(0.48, 800, 500), "vgg16.tv_in1k", False, _RCDT, 1e-5, 16)
-
-
-@dataclass(frozen=True)
-class _Case:
-    """One breast, and her other breast's matching views where the set has them."""
-
-    views: Views
-    other: Views
-
-    @property
-    def first(self) -> Example:
-        return next(iter(self.views.values()))
+_PAPER = OccultPreset(Canvas(0.48, 800, 500), "vgg16.tv_in1k", False, _RCDT, 1e-5, 16, True)
 
 
 class OccultRecipe(Recipe[OccultPreset]):
@@ -81,41 +73,40 @@ class OccultRecipe(Recipe[OccultPreset]):
             pretrained=pretrained,
         )
         self.average = frozen_copy(self.classifier)
-        self.optimisers["classifier"] = torch.optim.AdamW(self.classifier.parameters(), weight_decay=0.05)
+        self.schedule = Schedule() if preset.published_schedule else None
+        self.optimisers["classifier"] = (
+            torch.optim.Adam(self.classifier.parameters()) if self.schedule else adamw(self.classifier)
+        )
 
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
         # A Servable is no module, so the simulator stays out of this model's checkpoint.
         self.simulator = checkpoint.load(SimulatorRecipe, run, self.device)[0].servables()[Model.SIMULATOR]
         self.real_masses = cut_real_masses(library, self.preset.canvas)
-        cases = []
-        for exam in library.exams():
-            for side, views in exam.items():
-                other = {view: e for view, e in exam.get(side.other, {}).items() if view in views}
-                cases.append(_Case({view: views[view] for view in other} or views, other))
-        self.clear = [case for case in cases if case.other and case.first.label is Label.NORMAL]
-        self.controls = defaultdict(list)
-        for case in cases:
-            if case.other and case.first.label.clear:
-                for view in case.views:
-                    self.controls[case.first.stratum, view].append(case)
-        self.cancers = [
-            case
-            for case in cases
-            if case.first.label is Label.CANCER
-            and all(self.controls[case.first.stratum, v] for v in case.views)
-        ]
-        if not self.clear:
+        exams = library.exams()
+        women = sorted(by_woman(library.examples))
+        aside = set(women[_ASIDE_EVERY - 1 :: _ASIDE_EVERY] if self.schedule else ())
+        self.cases, self.held_out = (
+            Cases(exam for exam in exams if (_woman_of(exam) in aside) is held) for held in (False, True)
+        )
+        if not self.cases.normal:
             raise InputError("the manifest has no normal left-right pair in the train split; add some")
+        if self.schedule and not (self.cases.cancers and self.held_out.cancers):
+            raise InputError(
+                "this preset stops early on every eighth training woman; add women until both those and "
+                "the rest hold a cancer and a control from one scanner"
+            )
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        if self.schedule:
+            return self._published_step(self.schedule, rng, progress)
         whole = progress >= _PATCH_PHASE and rng.random() < 0.6
         # Whole breasts come one at a time, so they use the norm statistics that the patches leave.
         self.classifier.train(not whole)
-        loss = self._breast_loss(rng) if whole else self._patch_loss(rng)
+        loss = self._breast_loss(self.cases, rng, _REAL_SHARE) if whole else self._patch_loss(rng)
         rate = self.preset.rate * warm_cosine(progress) * (1 if progress < _PATCH_PHASE else 0.3)
         value = self.descend("classifier", loss, rate)
-        follow(self.average, self.classifier, 0.98)
+        follow(self.average, self.classifier, 0.98 if progress < _PATCH_PHASE else 0.99)
         return {"breasts" if whole else "patches": value}
 
     def servables(self) -> dict[Model, Servable]:
@@ -123,13 +114,13 @@ class OccultRecipe(Recipe[OccultPreset]):
         return {Model.OCCULT: Servable(self.average, self.preset.canvas, (channels, channels, (2,)))}
 
     def _patch_loss(self, rng: Generator) -> Tensor:
-        patches, view = [], pick(sorted({view for case in self.clear for view in case.views}), rng)
-        for _ in range(self.preset.images_per_step):
-            case = pick(self.clear, rng)
+        patches, view = [], pick(sorted({view for case in self.cases.normal for view in case.views}), rng)
+        for _ in range(self.preset.batch):
+            case = pick(self.cases.normal, rng)
             shown = view if view in case.views else pick(list(case.views), rng)
             look = Look.draw(rng)
             own, other = self._frames(case.views[shown], case.other[shown], look)
-            own, lesions = with_lesions(own, self.real_masses, rng)
+            own, lesions = with_lesions(with_clutter(own, rng), 2, self.real_masses, rng)
             channels = self._channels(look.apply(own, rng), look.apply(other, rng))
             channels[IMAGE] *= rng.random() > _IMAGE_DROPOUT
             patches += cut_patches(channels, own, lesions, rng)
@@ -139,37 +130,38 @@ class OccultRecipe(Recipe[OccultPreset]):
                 lambda batch: self.classifier.branch(list(View).index(view), batch)[0], inputs, labels
             )
 
-    def _breast_loss(self, rng: Generator) -> Tensor:
-        return contrast_loss([self._contrast(rng) for _ in range(self.preset.images_per_step // 2)])
+    def _published_step(self, schedule: Schedule, rng: Generator, progress: float) -> dict[str, float]:
+        """Real labels alone. The weights that ship are those of the best epoch."""
+        rate = self.preset.rate * schedule.factor(progress)
+        losses = {"breasts": self.descend("classifier", self._breast_loss(self.cases, rng, 1), rate)}
+        if schedule.is_due(progress):
+            same = np.random.default_rng(0)
+            with torch.no_grad():
+                pairs = [self._contrast(self.held_out, case, same) for case in self.held_out.cancers]
+            losses["held out"] = contrast_loss(pairs).item()
+            if schedule.is_best(progress, losses["held out"]):
+                follow(self.average, self.classifier, 0)
+            self.stopped = schedule.exhausted
+        return losses
 
-    def _contrast(self, rng: Generator) -> Tensor:
-        """The logits of a breast with cancer and of one without that match it in all else.
+    def _breast_loss(self, cases: Cases, rng: Generator, real_share: float) -> Tensor:
+        chosen = [
+            pick(cases.cancers if cases.cancers and rng.random() < real_share else cases.normal, rng)
+            for _ in range(max(self.preset.batch // 2, 1))
+        ]
+        return contrast_loss([self._contrast(cases, case, rng) for case in chosen])
 
-        They share the scanner, the views and the kind of comparison, so none of these tells the
-        label. Many women with cancer come without their other breast: both are then compared with
-        a stranger's.
-        """
-        real = bool(self.cancers) and rng.random() < 0.8
-        case = pick(self.cancers if real else self.clear, rng)
-        views = list(case.views) if rng.random() < 0.5 else [pick(list(case.views), rng)]
-        controls = [c for c in self.controls[case.first.stratum, views[0]] if c.views.keys() >= set(views)]
-        if not controls:
-            views = views[:1]
-            controls = self.controls[case.first.stratum, views[0]]
-        control = pick(controls, rng)
-        if not case.other:
-            taken = (case.first.woman_key, control.first.woman_key)
-            strangers = [c for c in controls if c.first.woman_key not in taken]
-            if not strangers:
-                return self._contrast(rng)
-            case, control = (_Case(c.views, pick(strangers, rng).other) for c in (case, control))
-        lesion = None if real else Lesion.draw(rng)
+    def _contrast(self, cases: Cases, case: Case, rng: Generator) -> Tensor:
+        """The logits of a breast with a cancer, real or inserted, and of its control."""
+        lesion = None if case.first.label is Label.CANCER else Lesion.draw(rng)
+        case, control, views = cases.matched(case, rng)
         return torch.cat([self._logit(case, views, lesion, rng), self._logit(control, views, None, rng)])
 
-    def _logit(self, case: _Case, views: list[View], lesion: Lesion | None, rng: Generator) -> Tensor:
+    def _logit(self, case: Case, views: list[View], lesion: Lesion | None, rng: Generator) -> Tensor:
         look, summaries = Look.draw(rng), {}
         for view in views:
             own, other = self._frames(case.views[view], case.other[view], look)
+            own = with_clutter(own, rng)
             if lesion:
                 own = insert_lesion(own, lesion, self.real_masses, rng).frame
             channels = self._channels(look.apply(own, rng), look.apply(other, rng))
@@ -190,3 +182,7 @@ class OccultRecipe(Recipe[OccultPreset]):
             simulated = self.simulator.network(self.tensor([[canvas.carry(other.pixels, small)]]))
         carried = small.carry(simulated[0, 0].cpu().numpy(), canvas)
         return fused_channels(own, Projections.of(own.pixels), Projections.of(other.pixels), carried)
+
+
+def _woman_of(exam: Mapping[Side, Views]) -> tuple[str, str]:
+    return next(example for views in exam.values() for example in views.values()).woman_key

@@ -16,16 +16,20 @@ from bilatera_training.data.lesions import Inserted, Lesion, insert_lesion
 from bilatera_training.networks.detectors import CELL, strongest_cells
 
 _PATCH_MM = 70
+_WINDOW_MM = (150, 90)
 _IGNORED = -1
-_TWIN_EVERY = 3
+_TWIN_EVERY = 4
 _STEADINESS_WEIGHT = 4
 
 
-def with_lesions(frame: Frame, real_masses: Sequence[Image], rng: Generator) -> tuple[Frame, list[Inserted]]:
-    """The frame with two lesions in it, and those lesions."""
-    first = insert_lesion(frame, Lesion.draw(rng), real_masses, rng)
-    second = insert_lesion(first.frame, Lesion.draw(rng), real_masses, rng)
-    return second.frame, [first, second]
+def with_lesions(
+    frame: Frame, count: int, real_masses: Sequence[Image], rng: Generator
+) -> tuple[Frame, list[Inserted]]:
+    lesions = []
+    for _ in range(count):
+        lesions.append(insert_lesion(frame, Lesion.draw(rng), real_masses, rng))
+        frame = lesions[-1].frame
+    return frame, lesions
 
 
 def cut_patches(
@@ -41,16 +45,36 @@ def cut_patches(
     patches = []
     for centre in centres:
         top, left = (np.array(centre) - size // 2 + rng.integers(-size // 3, size // 3 + 1, 2)).tolist()
-        left = max(left, 0)
-        rows, columns = (np.mgrid[:cells, :cells] + 0.5) * CELL
-        labels = np.zeros((1, cells, cells), np.float32)
-        for lesion in lesions:
-            distance = np.hypot(rows + top - lesion.at[0], columns + left - lesion.at[1])
-            labels[0, (distance < lesion.radius + CELL) & (labels[0] == 0)] = _IGNORED
-            labels[0, distance < max(0.8 * lesion.radius, 0.72 * CELL)] = 1
-        patch = crop(channels, top, left, (size, size))
-        patches.append((patch[:, ::-1], labels[:, ::-1]) if rng.random() < 0.5 else (patch, labels))
+        patches.append(_labelled(channels, lesions, (top, max(left, 0)), (size, size), rng))
     return patches
+
+
+def cut_window(
+    channels: Image, frame: Frame, lesions: Sequence[Inserted], rng: Generator
+) -> tuple[Image, Image]:
+    """Most of a breast, at one size for all so that they make a batch, with the labels of its cells."""
+    tall, wide = (round(mm / frame.canvas.spacing_mm / CELL) * CELL for mm in _WINDOW_MM)
+    _, top, width, height = cv2.boundingRect(frame.mask.astype(np.uint8))
+    top += round((height - tall) * rng.beta(2, 2)) + int(rng.integers(-CELL // 2, CELL // 2))
+    left = max(round((width + CELL - wide) * rng.uniform(-0.3, 1)), 0) if width > wide else 0
+    return _labelled(channels, lesions, (top, left), (tall, wide), rng)
+
+
+def _labelled(
+    channels: Image,
+    lesions: Sequence[Inserted],
+    corner: tuple[int, int],
+    shape: tuple[int, int],
+    rng: Generator,
+) -> tuple[Image, Image]:
+    rows, columns = (np.mgrid[: shape[0] // CELL, : shape[1] // CELL] + 0.5) * CELL
+    labels = np.zeros((1, *rows.shape), np.float32)
+    for lesion in lesions:
+        distance = np.hypot(rows + corner[0] - lesion.at[0], columns + corner[1] - lesion.at[1])
+        labels[0, (distance < lesion.radius + CELL) & (labels[0] == 0)] = _IGNORED
+        labels[0, distance < max(0.8 * lesion.radius, 0.72 * CELL)] = 1
+    patch = crop(channels, *corner, shape)
+    return (patch[:, ::-1], labels[:, ::-1]) if rng.random() < 0.5 else (patch, labels)
 
 
 def cut_breast(channels: Image, frame: Frame, rng: Generator) -> Image:

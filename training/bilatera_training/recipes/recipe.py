@@ -18,6 +18,7 @@ from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import Model
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Split
+from bilatera_training.recipes import ranks
 
 Preset = TypeVar("Preset")
 Network = TypeVar("Network", bound=nn.Module)
@@ -31,6 +32,8 @@ class Servable:
     canvas: Canvas
     input_shapes: tuple[tuple[int, ...], ...]
     """Without the batch, in the order of the model's signature."""
+    cell: int | None = None
+    """Set where it takes any part of the canvas, in squares of this many pixels."""
 
 
 class Recipe(nn.Module, ABC, Generic[Preset]):
@@ -41,12 +44,18 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
     splits: ClassVar[tuple[Split, ...]]
     """The only women whom the recipe is given."""
     cpu_bfloat16 = False
+    stopped = False
+    """A recipe sets this to end its run before the budget does."""
 
     def __init__(self, preset: Preset, *, pretrained: bool) -> None:
         """`pretrained` fetches published weights, which is pointless before loading a checkpoint."""
         super().__init__()
         self.preset = preset
         self.optimisers: dict[str, torch.optim.Optimizer] = {}
+
+    def start(self, run: Path) -> list[list[str]]:
+        """Take a new model's first weights from another in the run, and return the women who made those."""
+        return []
 
     @abstractmethod
     def prepare(self, library: Library, run: Path) -> None:
@@ -80,6 +89,7 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
         group["lr"] = rate
         self.optimisers[optimiser].zero_grad()
         torch.autograd.backward(loss, inputs=group["params"])
+        ranks.share_gradients(group["params"])
         self.optimisers[optimiser].step()
         return value
 
@@ -87,6 +97,12 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
 def warm_cosine(progress: float) -> float:
     """A learning rate's factor: a short ramp up, then half a cosine down."""
     return min(1, 0.05 + progress / 0.03) * (0.51 + 0.49 * math.cos(math.pi * progress))
+
+
+def adamw(network: nn.Module) -> torch.optim.AdamW:
+    return torch.optim.AdamW(
+        [p for p in network.parameters() if p.requires_grad], weight_decay=0.05, fused=True
+    )
 
 
 def frozen_copy(network: Network) -> Network:
@@ -97,4 +113,7 @@ def frozen_copy(network: Network) -> Network:
 def follow(average: nn.Module, network: nn.Module, decay: float) -> None:
     """Move a running average of the weights towards the network. It is the average that ships."""
     for slow, fast in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
-        slow.copy_(torch.lerp(fast, slow, decay) if fast.is_floating_point() else fast)
+        if fast.is_floating_point():
+            slow.lerp_(fast, 1 - decay)
+        else:
+            slow.copy_(fast)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 from numpy.random import Generator
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torchmetrics.functional.image import structural_similarity_index_measure
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
@@ -19,6 +20,8 @@ from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_co
 
 _L1_WEIGHT = 100
 _RATE = 2e-4
+_FOOLING_WEIGHT, _SSIM_WEIGHT, _TEXTURE_WEIGHT = 0.1, 15, 10
+_LEAST_POWER = 0.75
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,23 @@ class SimulatorPreset:
     widths: tuple[int, ...]
     upsampling: Upsampling
     batch: int
+    few_women: bool
+    """Plain pix2pix learns a few hundred pairs by heart. This starts from the mirror, and keeps near it."""
 
 
 class SimulatorRecipe(Recipe[SimulatorPreset]):
     name = "simulator"
     splits = (Split.GENERATOR,)
     presets = {  # noqa: RUF012
-        "compact": SimulatorPreset(Canvas(1.25, 256, 192), (16, 32, 64, 96, 128, 128), "resize", 2),
-        "paper": SimulatorPreset(Canvas(0.3125, 1024, 1024), (64, 128, 256, *[512] * 5), "transposed", 1),
+        "compact": SimulatorPreset(Canvas(1.25, 256, 192), (16, 24, 32, 48, 48), "resize", 2, True),
+        "paper": SimulatorPreset(
+            Canvas(0.3125, 1024, 1024), (64, 128, 256, *[512] * 5), "transposed", 1, False
+        ),
     }
 
     def __init__(self, preset: SimulatorPreset, *, pretrained: bool) -> None:
         super().__init__(preset, pretrained=pretrained)
-        self.generator = UNet(preset.widths, preset.upsampling)
+        self.generator = UNet(preset.widths, preset.upsampling, residual=preset.few_women)
         self.discriminator = PatchGAN(preset.widths[0])
         self.average = frozen_copy(self.generator)
         for part in ("generator", "discriminator"):
@@ -49,13 +56,7 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
 
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
-        self.pairs = [
-            (example, exam[side.other][view])
-            for exam in library.exams()
-            for side, views in exam.items()
-            for view, example in views.items()
-            if view in exam.get(side.other, {})
-        ]
+        self.pairs = library.pairs()
         if not self.pairs:
             raise InputError("the manifest has no left-right pair in the generator split; add normal women")
 
@@ -78,7 +79,14 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
         with self.mixed_precision():
             distance = F.l1_loss(simulated, target)
             fooling = F.softplus(-self.discriminator(simulated_pair)).mean()
-        self.descend("generator", fooling + _L1_WEIGHT * distance, rate)
+        loss = fooling
+        if self.preset.few_women:
+            loss = (
+                _FOOLING_WEIGHT * fooling
+                + _SSIM_WEIGHT * _unlikeness(simulated.float(), target)
+                + _TEXTURE_WEIGHT * _lost_texture(simulated.float(), source)
+            )
+        self.descend("generator", loss + _L1_WEIGHT * distance, rate)
         follow(self.average, self.generator, 0.98)
         return losses | {"l1": distance.item()}
 
@@ -86,3 +94,23 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
         canvas = self.preset.canvas
         clamped = nn.Sequential(self.average, nn.Hardtanh(0, 1))
         return {Model.SIMULATOR: Servable(clamped, canvas, ((1, *canvas.shape),))}
+
+
+def _unlikeness(simulated: Tensor, target: Tensor) -> Tensor:
+    _, similarity = structural_similarity_index_measure(
+        simulated, target, gaussian_kernel=False, kernel_size=7, data_range=1.0, return_full_image=True
+    )
+    return 1 - similarity[target > 0].mean()
+
+
+def _lost_texture(simulated: Tensor, source: Tensor) -> Tensor:
+    """How far the simulation's power falls short of the source's, in four octaves. A blur would win on L1."""
+    images, inside = torch.cat([simulated, source], dim=1), (source > 0.05).float()
+    inside, loss = -F.max_pool2d(-inside, 9, 1, 4), simulated.new_zeros(())
+    for _ in range(4):
+        coarser = F.avg_pool2d(images, 2)
+        octave = images - F.interpolate(coarser, scale_factor=2, mode="bilinear")
+        ours, theirs = ((octave.square() * inside).sum(dim=(2, 3)) + 1e-6).unbind(dim=1)
+        loss = loss + F.relu(torch.log(_LEAST_POWER * theirs / ours)).mean()
+        images, inside = coarser, (F.avg_pool2d(inside, 2) == 1).float()
+    return loss

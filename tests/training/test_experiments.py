@@ -1,0 +1,68 @@
+"""The figures of `bilatera measure`, from models whose answers are known."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from bilatera.errors import InputError
+from bilatera.inference.signatures import Model
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Label, read_manifest, write_manifest
+from bilatera_training.experiments.node_marks import node_mark_figures
+from bilatera_training.experiments.runners import Replaced
+from bilatera_training.experiments.simulation import OCTAVES_MM, octave_powers, simulation_figures
+from tests.support import bilatera
+from tests.training.women import NODE
+
+
+@pytest.fixture(scope="module")
+def library(manifest, tmp_path_factory):
+    return Library(read_manifest(manifest), tmp_path_factory.mktemp("cache"))
+
+
+def values(measure, library, runner, networks):
+    figures = measure(library, Replaced(runner, runner.bundle, networks), lambda: None)
+    return [figure.value for figure in figures.values()]
+
+
+def test_a_wave_has_its_power_in_its_own_octave():
+    for index, (short, long) in enumerate(OCTAVES_MM):
+        wave = np.sin(2 * np.pi * np.arange(128) / np.sqrt(short * long)) * np.ones((128, 1))
+        assert np.argmax(octave_powers(wave, 1)) == index
+
+
+def test_a_mirror_gains_nothing_and_a_blur_shows_in_the_spectrum(library, runner):
+    def blur(image):
+        return torch.from_numpy(cv2.GaussianBlur(image[0, 0].numpy(), (0, 0), 2))[None, None]
+
+    mirrored = values(simulation_figures, library, runner, {Model.SIMULATOR: torch.clone})
+    assert (mirrored[2], mirrored[5], mirrored[6:]) == (0, 0, pytest.approx([1] * 4))
+    powers = values(simulation_figures, library, runner, {Model.SIMULATOR: blur})[6:]
+    assert (powers, powers[-1] < 0.01) == (sorted(powers, reverse=True), True)
+
+
+def test_a_blind_node_model_finds_nothing_and_the_shipped_one_the_phantoms_node(library, runner):
+    shape = runner.bundle.manifest.models[Model.LYMPH_NODE].outputs["classes"]
+    blind = {Model.LYMPH_NODE: lambda _: torch.zeros(1, *shape)}
+    assert values(node_mark_figures, library, runner, blind) == [0, 0, 0, 0]
+    assert values(node_mark_figures, library, runner, {})[0] == 1
+
+
+@pytest.mark.parametrize(("model", "row"), [("simulator", "L1, mirrored"), ("lymph-node", "with a mark (1)")])
+def test_the_command_prints_a_table(manifest, tmp_path, model, row):
+    write_manifest([replace(e, label=Label.NORMAL) for e in read_manifest(manifest)], tmp_path / "list.csv")
+    assert row in bilatera("measure", model, tmp_path / "list.csv", "--run", tmp_path).stdout
+
+
+def test_node_boxes_tell_no_node_from_not_labelled(manifest):
+    assert {example.node_boxes for example in read_manifest(manifest)} == {None, (), (NODE,)}
+
+
+@pytest.mark.parametrize("cell", ["benign 0.1 0.2", "node 0 0 1 1", "benign 10 10 40 40", "benign 0 0 1 1/"])
+def test_a_box_that_cannot_be_read_is_named(manifest, tmp_path, cell):
+    (tmp_path / "list.csv").write_text(manifest.read_text().replace(",none", f",{cell}"))
+    with pytest.raises(InputError, match="node_boxes is"):
+        read_manifest(tmp_path / "list.csv")

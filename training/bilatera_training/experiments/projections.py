@@ -1,0 +1,73 @@
+"""What the seeds, the encoder and the generator itself add to the anomaly score."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from bilatera.dicom.views import ViewChoice
+from bilatera.errors import InputError
+from bilatera.inference.runner import Runner
+from bilatera.inference.signatures import Model
+from bilatera.stages.anomaly import read_anomaly
+from bilatera_training.experiments.runners import Replaced
+from bilatera_training.experiments.variants import Readings, Variants
+from bilatera_training.networks.detectors import CELL, strongest_cells
+from bilatera_training.recipes import checkpoint
+from bilatera_training.recipes.anomaly import AnomalyRecipe
+from bilatera_training.recipes.export import with_rounded_weights
+
+
+def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
+    """The bundle serves nine seeds from its encoder, so every other projection needs the run's checkpoint."""
+    recipe, _ = checkpoint.load_finished(AnomalyRecipe, run)
+    projector, probe = with_rounded_weights(recipe.average_projector), _probe(runner)
+    served = torch.from_numpy(runner.run(Model.PROJECTOR, [{"image": probe[0].numpy()}])[0]["projection"])
+    if recipe.preset.generator_canvas != runner.bundle.canvas(Model.PROJECTOR) or not torch.allclose(
+        projector(probe)[0], served, atol=1e-3
+    ):
+        raise InputError(f"the bundle was not exported from {run}; give --run the folder where it was made")
+    ways: dict[str, Callable[[Tensor], Tensor]] = {
+        "encoder, 9 seeds": projector,
+        "encoder, 1 seed": partial(projector, seeds=1),
+        "encoder, 16 seeds": partial(projector, seeds=16),
+        f"optimised for {steps} steps, 1 seed": partial(projector.optimised, steps=steps, seeds=1),
+    }
+
+    def variants(choice: ViewChoice) -> Iterator[tuple[str, Readings]]:
+        def read(networks: dict[Model, Callable[..., Tensor | tuple[Tensor, ...]]]) -> Readings:
+            return read_anomaly(choice, Replaced(runner, runner.bundle, networks))
+
+        for name, way in ways.items():
+            project = _remembered(way)
+            yield f"Head: {name}", read({Model.PROJECTOR: project})
+            yield f"Difference: {name}", read({Model.PROJECTOR: project, Model.ANOMALY: _difference})
+        yield "Head: the image as its own projection", read({Model.PROJECTOR: torch.clone})
+
+    return variants
+
+
+def _probe(runner: Runner) -> Tensor:
+    rows, columns = runner.bundle.canvas(Model.PROJECTOR).shape
+    return torch.linspace(0.8, 0, columns).expand(1, 1, rows, columns)
+
+
+def _remembered(project: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    projections: dict[bytes, Tensor] = {}
+
+    def once(image: Tensor) -> Tensor:
+        if (key := image.numpy().tobytes()) not in projections:
+            projections[key] = project(image)
+        return projections[key]
+
+    return once
+
+
+def _difference(image: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
+    """The paper's map, with no head: how much brighter each cell of the breast is than its projection."""
+    excess = (image - F.interpolate(projection, size=image.shape[-2:], mode="bilinear")).clamp(min=0)
+    cells = F.avg_pool2d(excess, CELL)
+    return strongest_cells(cells), cells

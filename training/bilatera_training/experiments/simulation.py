@@ -1,0 +1,78 @@
+"""Whether the simulator comes nearer to the other breast than a mirror does, and not by blurring."""
+
+from collections.abc import Callable, Iterator
+
+import cv2
+import numpy as np
+from scipy.signal import windows
+from skimage.metrics import structural_similarity
+
+from bilatera.imaging.frame import Frame
+from bilatera.imaging.types import Image, Mask
+from bilatera.inference.runner import Runner
+from bilatera.inference.signatures import Model
+from bilatera_training.data.library import Library
+from bilatera_training.evaluation.statistics import Estimate, estimate, mean, numbered
+
+_PATCH_MM = 60
+OCTAVES_MM = ((20, 40), (10, 20), (5, 10), (2.5, 5))
+"""Wavelengths."""
+
+
+def simulation_figures(
+    library: Library, runner: Runner, on_pair: Callable[[], object]
+) -> dict[str, Estimate]:
+    """Each breast of a pair without cancer is simulated in turn. Likeness counts inside either outline."""
+    likeness, women, powers, patch_women = [], [], [], []
+    for woman, source, target in _pairs(library, runner):
+        simulated = runner.run(Model.SIMULATOR, [{"image": source.pixels[None]}])[0]["simulated"][0]
+        inside = source.mask | target.mask
+        likeness.append([_likeness(image, target.pixels, inside) for image in (source.pixels, simulated)])
+        women.append(woman)
+        if patch := _inner_patch(source.mask & target.mask, round(_PATCH_MM / source.canvas.spacing_mm)):
+            spacing_mm = source.canvas.spacing_mm
+            powers.append([octave_powers(image[patch], spacing_mm) for image in (target.pixels, simulated)])
+            patch_women.append(woman)
+        on_pair()
+    figures = {}
+    for name, (mirrored, ours) in zip(("L1", "SSIM"), np.reshape(likeness, (-1, 2, 2)).T, strict=True):
+        rows = {"mirrored": mirrored, "simulated": ours, "simulated less mirrored": ours - mirrored}
+        figures |= {f"{name}, {row}": mean(values, numbered(women)) for row, values in rows.items()}
+    real, ours = np.log(np.reshape(powers, (-1, 2, len(OCTAVES_MM))) + 1e-12).transpose(1, 2, 0)
+    for (short, long), logs in zip(OCTAVES_MM, ours - real, strict=True):
+        figures[f"Power at {short:g} to {long:g} mm, simulated over real"] = _geometric_mean(
+            logs, patch_women
+        )
+    return figures
+
+
+def octave_powers(patch: Image, spacing_mm: float) -> list[float]:
+    taper = windows.hann(len(patch))
+    spectrum = np.abs(np.fft.fft2((patch - patch.mean()) * np.outer(taper, taper))) ** 2
+    frequencies = np.fft.fftfreq(len(patch), spacing_mm)
+    radial = np.hypot(frequencies[:, None], frequencies)
+    return [spectrum[(radial >= 1 / long) & (radial < 1 / short)].sum() for short, long in OCTAVES_MM]
+
+
+def _geometric_mean(logs: Image, women: list[tuple[str, str]]) -> Estimate:
+    return estimate(lambda weights: np.exp(weights @ logs / weights.sum(axis=1)), numbered(women))
+
+
+def _pairs(library: Library, runner: Runner) -> Iterator[tuple[tuple[str, str], Frame, Frame]]:
+    for source, target in library.pairs():
+        if source.label.clear and target.label.clear:
+            breasts = library.breast(source), library.breast(target)
+            canvas = runner.bundle.canvas(Model.SIMULATOR).holding(breast.extent_mm for breast in breasts)
+            yield source.woman_key, breasts[0].frame(canvas), breasts[1].frame(canvas)
+
+
+def _likeness(image: Image, real: Image, inside: Mask) -> tuple[float, float]:
+    _, similarity = structural_similarity(image, real, data_range=1, full=True)
+    return np.abs(image - real)[inside].mean(), similarity[inside].mean()
+
+
+def _inner_patch(inside: Mask, size: int) -> tuple[slice, slice] | None:
+    """The square that lies deepest in the tissue, since the skin's edge would swamp a spectrum."""
+    depth = cv2.distanceTransform(np.pad(inside, 1).astype(np.uint8), cv2.DIST_C, 3)[1:-1, 1:-1]
+    row, column = (place - size // 2 for place in divmod(int(depth.argmax()), depth.shape[1]))
+    return np.s_[row : row + size, column : column + size] if depth.max() > size // 2 else None

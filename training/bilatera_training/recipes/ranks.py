@@ -1,0 +1,67 @@
+"""The processes that torchrun starts. Each draws its own batch, and all take the mean of their gradients.
+
+Without torchrun there is one process, and all of this does nothing.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+# Some wait while others decode their share of the images.
+_PATIENCE = timedelta(hours=4)
+
+
+@contextmanager
+def joined() -> Iterator[torch.device]:
+    """Gives this process's device."""
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    if not distributed.is_torchelastic_launched():
+        yield device
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    try:
+        yield device
+    finally:
+        distributed.destroy_process_group()
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def wait_for_all() -> None:
+    if count() > 1:
+        distributed.barrier()
+
+
+def from_first(value: T) -> T:
+    values = [value]
+    if count() > 1:
+        distributed.broadcast_object_list(values)
+    return values[0]
+
+
+def share_gradients(weights: Sequence[Tensor]) -> None:
+    """A batch need not reach every weight, so a missing gradient counts as zero."""
+    if count() == 1:
+        return
+    gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in weights]
+    total = torch.cat([gradient.flatten() for gradient in gradients])
+    distributed.all_reduce(total)
+    parts = (total / count()).split([one.numel() for one in weights])
+    for one, gradient, part in zip(weights, gradients, parts, strict=True):
+        one.grad = gradient.copy_(part.view(one.shape))
