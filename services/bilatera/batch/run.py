@@ -4,15 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
-
-import cv2
 
 from bilatera import __version__
-from bilatera.batch.machine import cores
-from bilatera.batch.pool import Crash, run_isolated
+from bilatera.batch.pool import Crash
+from bilatera.batch.workers import Models, on_every_core
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
 from bilatera.intake.study import Study
 from bilatera.report.dicom.edition import Edition
@@ -22,8 +18,6 @@ from bilatera.stages.outcome import unscreened_result
 from bilatera.stages.screen import screen_study
 from bilatera.stages.screening import Screening
 from bilatera.v1 import result_pb2 as pb
-
-STUDY_TIMEOUT_S = 900
 
 
 @dataclass(frozen=True)
@@ -48,10 +42,8 @@ def screen_batch(
         if not study.uid:
             yield Finished(unscreened_result(study, bundle.reference, identifiers=identifiers))
     named = [study for study in studies if study.uid]
-    # One process owns a GPU.
-    processes = 1 if device is Device.CUDA else max(1, min(jobs or cores(), len(named)))
-    screener = _Screener(bundle, out, identifiers, dicom, device, threads=max(1, cores() // processes))
-    for study, answer in run_isolated(screener, named, processes=processes, timeout_s=STUDY_TIMEOUT_S):
+    screener = _Screener(bundle, out, identifiers, dicom)
+    for study, answer in on_every_core(screener, named, bundle, device, jobs=jobs):
         yield screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
 
 
@@ -61,15 +53,13 @@ class _Screener:
     out: OutputFolder
     identifiers: bool
     dicom: bool
-    device: Device
-    threads: int
 
-    def __call__(self, study: Study) -> Finished:
+    def __call__(self, study: Study, models: Models) -> Finished:
         try:
             kept = self.out.read_study(study.uid)
             if kept and self._still_holds(kept, study):
                 return Finished(kept, unchanged=True)
-            screening = screen_study(study, self._runner, identifiers=self.identifiers)
+            screening = screen_study(study, models(), identifiers=self.identifiers)
             self._write(study, screening)
         except OSError as error:
             return self.failed(study, f"a file could not be read or written ({error.strerror})")
@@ -95,11 +85,6 @@ class _Screener:
             for made in result_objects(result, study, edition, files.__getitem__):
                 files[f"{DICOM_FOLDER}/{made.name}.dcm"] = made.content
         self.out.write_study(result, files.items())
-
-    @cached_property
-    def _runner(self) -> LocalRunner:
-        cv2.setNumThreads(self.threads)
-        return LocalRunner(self.bundle, threads=self.threads, device=self.device)
 
     def _still_holds(self, kept: pb.StudyResult, study: Study) -> bool:
         return (

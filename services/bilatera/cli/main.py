@@ -29,6 +29,7 @@ _SUMMARIES = {
     "cohort": "List cases and controls from DICOM and a cancer registry.",
     "evaluate": "Measure a bundle on labelled women.",
     "calibrate": "Fit a bundle to your own women, so that it may flag.",
+    "audit": "Audit the GANs, and the shortcuts that a model takes.",
     "measure": "Measure one model closely, as its paper does.",
     "train": "Train one model.",
     "export": "Turn a run's checkpoints into a model bundle.",
@@ -52,24 +53,24 @@ def main() -> None:
         )
     else:
         try:
-            _load(commands[name])(arguments, prog_name=f"bilatera {name}")
+            _run(commands[name], arguments)
         except (BilateraError, OSError) as error:
             _stop(f"Error: {error}")
 
 
-def _load(command: EntryPoint) -> Callable[..., object]:
+def _run(command: EntryPoint, arguments: list[str]) -> None:
     try:
         app: Callable[..., object] = command.load()
+        # Local variables in a traceback could show a patient's details.
+        if isinstance(app, typer.Typer):
+            app.pretty_exceptions_enable = False
+        app(arguments, prog_name=f"bilatera {command.name}")
     except ModuleNotFoundError as error:
         if not command.module.startswith("bilatera_training."):
             raise
         raise BilateraError(
             f"`bilatera {command.name}` needs {error.name}; install the extra `train`"
         ) from error
-    # Local variables in a traceback could show a patient's details.
-    if isinstance(app, typer.Typer):
-        app.pretty_exceptions_enable = False
-    return app
 
 
 def _usage(commands: dict[str, EntryPoint]) -> str:

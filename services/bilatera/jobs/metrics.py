@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from bilatera import __version__
+from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.signatures import Stage
 from bilatera.jobs.broker import QUEUES
@@ -37,6 +38,10 @@ class JobMetrics:
         self.retries = counter("retries", "Jobs that were queued again", "cause")
         self.triton_errors = counter("triton_errors", "Calls to Triton that failed", "code")
         self.calls = counter("calls", "Breasts that a validated stage has judged", "bundle", "stage", "call")
+        self.simulations = counter("simulations", "Simulated images", "bundle")
+        self.artifacts = counter(
+            "simulation_artifacts", "Simulated images with an artifact", "bundle", "kind"
+        )
         self.outage_seconds = counter("outage_seconds", "Time that studies spent waiting out an outage")
         self.stage_seconds = histogram("stage_seconds", "Time in each step of a study", _SECONDS, "stage")
         self.turnaround = histogram(
@@ -54,6 +59,9 @@ class JobMetrics:
         for stage, call in product(Stage, _CALLS):
             self.calls.labels(self._bundle, stage, call)
             self.scores.labels(self._bundle, stage)
+        self.simulations.labels(self._bundle)
+        for kind in ArtifactKind:
+            self.artifacts.labels(self._bundle, kind)
         for queue in QUEUES.values():
             self.turnaround.labels(queue)
 
@@ -68,6 +76,10 @@ class JobMetrics:
         if job.state == api.JOB_STATE_DONE:
             queue = QUEUES[job.priority]
             self.turnaround.labels(queue).observe(job.end_time.ToMicroseconds() / 1e6 - record.opened_at)
+        for image in job.result.images:
+            self.simulations.labels(self._bundle).inc(image.HasField("simulation"))
+            for kind in {artifact.kind for artifact in image.simulation.artifacts}:
+                self.artifacts.labels(self._bundle, kind).inc()
         for stage in job.result.stages:
             for breast in (stage.left, stage.right):
                 if breast.HasField("score"):

@@ -8,18 +8,21 @@ from bilatera.dicom.views import Mammogram, ViewChoice
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.rcdt import Projections, rcdt_image
 from bilatera.imaging.types import Image
+from bilatera.stages.simulate import Simulation
 
 IMAGE, AGAINST_OTHER, AGAINST_SIMULATED = range(3)
 """The channels of `fused_channels`."""
 
 
 def compare(
-    choice: ViewChoice, frames: Mapping[Mammogram, Frame], simulations: Mapping[Mammogram, Image]
+    choice: ViewChoice, frames: Mapping[Mammogram, Frame], simulations: Mapping[Mammogram, Simulation]
 ) -> dict[Mammogram, Image]:
     """Each side is the target in turn, so that swapping the sides swaps the scores."""
     projections = {mammogram: Projections.of(frame.pixels) for mammogram, frame in frames.items()}
     return {
-        own: fused_channels(frames[own], projections[own], projections[pair[side.other]], simulations[own])
+        own: fused_channels(
+            frames[own], projections[own], projections[pair[side.other]], simulations[own].pixels
+        )
         for pair in choice.pairs.values()
         for side, own in pair.items()
     }

@@ -55,6 +55,9 @@ def screen_study(
 
     on_step("simulate")
     simulations = simulate(choice, runner)
+    records = {record.id: record for record in result.images}
+    for mammogram, simulation in simulations.items():
+        records[choice.ids[mammogram]].simulation.CopyFrom(simulation.record)
     on_step("rcdt")
     frames = frames_of(simulations, bundle.canvas(Model.OCCULT), choice)
     channels = rcdt.compare(choice, frames, simulations)
@@ -62,7 +65,7 @@ def screen_study(
         Layer(name, choice.ids[mammogram], values, frame)
         for mammogram, frame in frames.items()
         for name, values in (
-            ("simulated", simulations[mammogram]),
+            ("simulated", simulations[mammogram].pixels),
             ("rcdt_real", channels[mammogram][rcdt.AGAINST_OTHER]),
             ("rcdt_simulated", channels[mammogram][rcdt.AGAINST_SIMULATED]),
         )

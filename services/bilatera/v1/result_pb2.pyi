@@ -128,7 +128,7 @@ class BundleReference(_message.Message):
     def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ...) -> None: ...
 
 class ImageRecord(_message.Message):
-    __slots__ = ("id", "file_name", "sop_instance_uid", "use", "reason", "side", "view", "paired", "rows", "columns", "row_spacing_mm", "column_spacing_mm", "spacing_assumed", "synthetic")
+    __slots__ = ("id", "file_name", "sop_instance_uid", "use", "reason", "side", "view", "paired", "rows", "columns", "row_spacing_mm", "column_spacing_mm", "spacing_assumed", "synthetic", "simulation")
     ID_FIELD_NUMBER: _ClassVar[int]
     FILE_NAME_FIELD_NUMBER: _ClassVar[int]
     SOP_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +143,7 @@ class ImageRecord(_message.Message):
     COLUMN_SPACING_MM_FIELD_NUMBER: _ClassVar[int]
     SPACING_ASSUMED_FIELD_NUMBER: _ClassVar[int]
     SYNTHETIC_FIELD_NUMBER: _ClassVar[int]
+    SIMULATION_FIELD_NUMBER: _ClassVar[int]
     id: str
     file_name: str
     sop_instance_uid: str
@@ -157,7 +158,28 @@ class ImageRecord(_message.Message):
     column_spacing_mm: float
     spacing_assumed: bool
     synthetic: bool
-    def __init__(self, id: _Optional[str] = ..., file_name: _Optional[str] = ..., sop_instance_uid: _Optional[str] = ..., use: _Optional[_Union[ImageUse, str]] = ..., reason: _Optional[str] = ..., side: _Optional[_Union[Side, str]] = ..., view: _Optional[_Union[View, str]] = ..., paired: _Optional[bool] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., row_spacing_mm: _Optional[float] = ..., column_spacing_mm: _Optional[float] = ..., spacing_assumed: _Optional[bool] = ..., synthetic: _Optional[bool] = ...) -> None: ...
+    simulation: Simulation
+    def __init__(self, id: _Optional[str] = ..., file_name: _Optional[str] = ..., sop_instance_uid: _Optional[str] = ..., use: _Optional[_Union[ImageUse, str]] = ..., reason: _Optional[str] = ..., side: _Optional[_Union[Side, str]] = ..., view: _Optional[_Union[View, str]] = ..., paired: _Optional[bool] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., row_spacing_mm: _Optional[float] = ..., column_spacing_mm: _Optional[float] = ..., spacing_assumed: _Optional[bool] = ..., synthetic: _Optional[bool] = ..., simulation: _Optional[_Union[Simulation, _Mapping]] = ...) -> None: ...
+
+class Simulation(_message.Message):
+    __slots__ = ("artifacts",)
+    ARTIFACTS_FIELD_NUMBER: _ClassVar[int]
+    artifacts: _containers.RepeatedCompositeFieldContainer[Artifact]
+    def __init__(self, artifacts: _Optional[_Iterable[_Union[Artifact, _Mapping]]] = ...) -> None: ...
+
+class Artifact(_message.Message):
+    __slots__ = ("kind", "top", "left", "bottom", "right")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    BOTTOM_FIELD_NUMBER: _ClassVar[int]
+    RIGHT_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    top: int
+    left: int
+    bottom: int
+    right: int
+    def __init__(self, kind: _Optional[str] = ..., top: _Optional[int] = ..., left: _Optional[int] = ..., bottom: _Optional[int] = ..., right: _Optional[int] = ...) -> None: ...
 
 class StageResult(_message.Message):
     __slots__ = ("name", "left", "right", "validation")

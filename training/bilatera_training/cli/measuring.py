@@ -1,17 +1,25 @@
-"""What `evaluate` and `calibrate` share."""
+"""What the commands that measure a bundle share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import typer
 
 from bilatera import RESEARCH_NOTICE
-from bilatera.cli.terminal import progress_bar, warn
+from bilatera.batch.machine import cores
+from bilatera.cli.terminal import printable, progress_bar, warn
 from bilatera.errors import InputError
+from bilatera.imaging.breast import DETAIL_MM
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
+from bilatera.inference.signatures import Model
 from bilatera.report import words
-from bilatera_training.data.manifest import Example, Split
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Example, Split, read_manifest
+from bilatera_training.data.record import record_selection, refuse_used
 from bilatera_training.evaluation.figures import Evaluation
 from bilatera_training.evaluation.report import PAGE_FILE, write_report
 from bilatera_training.evaluation.scoring import ScoredExam, score_exams
@@ -26,6 +34,31 @@ def chosen(examples: Sequence[Example], split: Split | None) -> list[Example]:
             f"{len(missing)} images are missing, such as {missing[0]}; give paths from the manifest's folder"
         )
     return kept
+
+
+def held_out(manifest: Path, folder: Path, split: Split, run: Path) -> tuple[list[Example], LocalRunner]:
+    bundle, examples = Bundle.load(folder), chosen(read_manifest(manifest), split)
+    refuse_used(examples, bundle, run, for_reporting=split is not Split.VALIDATION, remedy="take them out")
+    if split is Split.VALIDATION:
+        record_selection(examples, run)
+    return examples, LocalRunner(bundle, threads=cores())
+
+
+def library(examples: Sequence[Example], bundle: Bundle, model: Model, run: Path) -> Library:
+    detail_mm = min(DETAIL_MM, bundle.canvas(model).spacing_mm)
+    return Library(examples, run / "cache", detail_mm=detail_mm, processes=cores())
+
+
+@contextmanager
+def counting() -> Iterator[Callable[[], None]]:
+    with progress_bar() as progress:
+        yield partial(progress.advance, progress.add_task("Measuring", total=None))
+
+
+def print_table(header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> None:
+    """In Markdown."""
+    for row in (header, ["---"] * len(header), *rows):
+        typer.echo(printable(f"| {' | '.join(map(str, row))} |"))
 
 
 def score(examples: Sequence[Example], bundle: Bundle, device: Device, title: str) -> list[ScoredExam]:

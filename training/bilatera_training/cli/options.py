@@ -1,15 +1,25 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bilatera.inference.runner import Device
+from bilatera_training.data.manifest import Split
 
 RUN = Path("runs")
 MANIFEST = RUN / "manifest.csv"
 
+
+class Size(StrEnum):
+    COMPACT = "compact"
+    PAPER = "paper"
+
+
+Preset = Annotated[Size, typer.Option(help="compact suits two cores; paper has the published sizes.")]
+Women = Annotated[Split, typer.Option(help="These women; validation is for choosing a model.")]
 NewManifest = Annotated[Path, typer.Option(dir_okay=False, help="The manifest to write.")]
 Labelled = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="From `bilatera import` or `bilatera cohort`.")

@@ -19,7 +19,7 @@ def with_clutter(frame: Frame, rng: Generator) -> Frame:
     pixels, size = frame.pixels, round(_FIELD_MM / frame.canvas.spacing_mm)
     for _ in range(rng.choice(4, p=(0.6, 0.2, 0.1, 0.1))):
         shape = cv2.resize(_drawn(pick(_KINDS, rng), rng), (size, size), interpolation=cv2.INTER_AREA)
-        opacity = blurred(shape.astype(np.float32) / 255, rng.uniform(0, 0.4) / frame.canvas.spacing_mm)
+        opacity = blurred(np.asarray(shape / 255, np.float32), rng.uniform(0, 0.4) / frame.canvas.spacing_mm)
         opacity = placed(opacity, random_point(frame.mask, rng), frame.canvas.shape) * frame.mask
         pixels = pixels + (1 - pixels) * np.minimum(opacity * rng.uniform(0.4, 1.6), 1)
     return replace(frame, pixels=pixels)

@@ -111,7 +111,7 @@ def _drawn(kind: str, size: int, radius: float, spacing_mm: float, rng: Generato
     if kind == "asymmetry":
         return haze
     if kind == "calcifications":
-        return rng.uniform(0, 0.6) * haze + 1.3 * specks(size, radius, spacing_mm, rng)
+        return np.asarray(rng.uniform(0, 0.6) * haze + 1.3 * specks(size, radius, spacing_mm, rng))
     shadow = blurred(
         body * np.clip(1 + rng.uniform(0.05, 0.3) * grain, 0, 2), rng.uniform(0.4, 1.8) / spacing_mm
     )

@@ -14,7 +14,7 @@ import numpy as np
 
 from bilatera.atomic import write_atomically
 from bilatera.batch.pool import Crash, run_isolated
-from bilatera.batch.run import STUDY_TIMEOUT_S
+from bilatera.batch.workers import STUDY_TIMEOUT_S
 from bilatera.dicom import pixels
 from bilatera.errors import InputError
 from bilatera.imaging import borders, breast, mask

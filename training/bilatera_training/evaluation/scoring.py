@@ -2,16 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
-import cv2
-
-from bilatera.batch.machine import cores
-from bilatera.batch.pool import Crash, run_isolated
-from bilatera.batch.run import STUDY_TIMEOUT_S
+from bilatera.batch.pool import Crash
+from bilatera.batch.workers import Models, on_every_core
 from bilatera.imaging.types import Side
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Stage
 from bilatera.report import words
@@ -76,9 +71,7 @@ def score_exams(
 ) -> list[ScoredExam]:
     """In an order that does not depend on the manifest's, so that the intervals do not either."""
     exams, scored = by_exam(examples), []
-    processes = 1 if device is Device.CUDA else max(1, min(cores(), len(exams)))
-    scorer = _Scorer(bundle, device, threads=cores() // processes)
-    for exam, answer in run_isolated(scorer, exams, processes=processes, timeout_s=STUDY_TIMEOUT_S):
+    for exam, answer in on_every_core(_scored, exams, bundle, device):
         scored.append(_failed(exam, answer.reason) if isinstance(answer, Crash) else answer)
         on_scored(len(scored), len(exams))
     return sorted(
@@ -86,32 +79,21 @@ def score_exams(
     )
 
 
-@dataclass
-class _Scorer:
-    bundle: Bundle
-    device: Device
-    threads: int
-
-    def __call__(self, exam: list[Example]) -> ScoredExam:
-        try:
-            screening = screen_study(study_of(exam), self._runner)
-        except Exception as error:
-            return _failed(exam, f"{type(error).__name__}: {error}")
-        by_alias = {alias(image): image for image in exam}
-        used = {record.id: by_alias[record.file_name] for record in screening.result.images}
-        peaks = {
-            (layer.name, used[layer.image_id]): [
-                (m.score, m.row, m.column) for m in local_peaks(layer, _MOST_PEAKS)
-            ]
-            for layer in screening.layers
-            if layer.name in (Stage.OCCULT, Stage.ANOMALY, Stage.LESION)
-        }
-        return ScoredExam(exam, screening.result, peaks)
-
-    @cached_property
-    def _runner(self) -> LocalRunner:
-        cv2.setNumThreads(self.threads)
-        return LocalRunner(self.bundle, threads=self.threads, device=self.device)
+def _scored(exam: list[Example], models: Models) -> ScoredExam:
+    try:
+        screening = screen_study(study_of(exam), models())
+    except Exception as error:
+        return _failed(exam, f"{type(error).__name__}: {error}")
+    by_alias = {alias(image): image for image in exam}
+    used = {record.id: by_alias[record.file_name] for record in screening.result.images}
+    peaks = {
+        (layer.name, used[layer.image_id]): [
+            (m.score, m.row, m.column) for m in local_peaks(layer, _MOST_PEAKS)
+        ]
+        for layer in screening.layers
+        if layer.name in (Stage.OCCULT, Stage.ANOMALY, Stage.LESION)
+    }
+    return ScoredExam(exam, screening.result, peaks)
 
 
 def _failed(exam: Sequence[Example], cause: str) -> ScoredExam:

@@ -74,6 +74,14 @@ class Sample:
         """The gain over other scores of the same cases. Each resample serves for both."""
         return self._estimate(lambda weights: self._auc(weights) - other._auc(weights))
 
+    def p_value_over(self, other: "Sample") -> float | None:
+        """Two-sided, from the same resamples as `auc_over`."""
+        if self.fewest_women < _FEWEST_WOMEN:
+            return None
+        gains = _resampled(lambda weights: self._auc(weights) - other._auc(weights), self.women)
+        tail = min((gains <= 0).sum(), (gains >= 0).sum())
+        return min(2 * float(tail + 1) / float(np.isfinite(gains).sum() + 1), 1.0)
+
     def roc(self) -> list[tuple[float, float]]:
         """The sources' curves, averaged so that the area under the result is the AUC."""
         if not self._groups:
@@ -114,16 +122,21 @@ def numbered(keys: Iterable[Hashable]) -> Array:
 
 def estimate(statistic: Statistic, women: Array) -> Estimate:
     """A percentile interval over the resamples in which the statistic is defined."""
-    rng, (names, women) = np.random.default_rng(0), np.unique(women, return_inverse=True)
     with np.errstate(invalid="ignore", divide="ignore"):
         if not len(women) or np.isnan(value := statistic(np.ones((1, len(women))))[0]):
             return Estimate()
-        if len(names) < _FEWEST_WOMEN:
-            return Estimate(value=value)
-        chances = np.full(len(names), 1 / len(names))
-        drawn = (rng.multinomial(len(names), chances, _AT_A_TIME) for _ in range(RESAMPLES // _AT_A_TIME))
-        low, high = np.nanpercentile([statistic(counts[:, women]) for counts in drawn], (2.5, 97.5))
+    if len(np.unique(women)) < _FEWEST_WOMEN:
+        return Estimate(value=value)
+    low, high = np.nanpercentile(_resampled(statistic, women), (2.5, 97.5))
     return Estimate(value=value, low=low, high=high)
+
+
+def _resampled(statistic: Statistic, women: Array) -> Array:
+    rng, (names, women) = np.random.default_rng(0), np.unique(women, return_inverse=True)
+    chances = np.full(len(names), 1 / len(names))
+    drawn = (rng.multinomial(len(names), chances, _AT_A_TIME) for _ in range(RESAMPLES // _AT_A_TIME))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.concatenate([statistic(counts[:, women]) for counts in drawn])
 
 
 def mean(values: Array, women: Array) -> Estimate:

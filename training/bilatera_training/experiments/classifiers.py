@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from bilatera.dicom.views import ViewChoice
 from bilatera.errors import InputError
@@ -16,19 +17,17 @@ from bilatera_training.experiments.runners import Replaced
 from bilatera_training.experiments.variants import Readings, Variants
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.occult import OccultRecipe
+from bilatera_training.recipes.recipe import Recipe, Servable
 from bilatera_training.recipes.simulator import SimulatorRecipe
 
 
 def classifier_variants(runs: Sequence[Path], examples: Sequence[Example], base: Runner) -> Variants:
-    """Refuses women whom any of the runs' classifiers or simulators was given."""
     runners = {}
     for run in runs:
-        simulator, first = checkpoint.load_finished(SimulatorRecipe, run)
-        classifier, second = checkpoint.load_finished(OccultRecipe, run)
-        if used := by_woman(examples).keys() & {(a, b) for a, b in (*first.women, *second.women)}:
-            raise InputError(f"{run} was trained on {len(used)} of these women; give it its own manifest")
-        servables = simulator.servables() | classifier.servables()
-        runners[f"{second.preset} in {run}"] = Replaced.of(base, servables)
+        (simulator, _), (classifier, preset) = (
+            _unseen(k, run, examples) for k in (SimulatorRecipe, OccultRecipe)
+        )
+        runners[f"{preset} in {run}"] = Replaced.of(base, simulator | classifier)
 
     def variants(choice: ViewChoice) -> Iterator[tuple[str, Readings]]:
         for name, runner in runners.items():
@@ -38,3 +37,18 @@ def classifier_variants(runs: Sequence[Path], examples: Sequence[Example], base:
             yield name, read_occult(choice, runner, frames=frames, channels=channels)
 
     return variants
+
+
+def simulator_runners(runs: Sequence[Path], examples: Sequence[Example], base: Runner) -> dict[str, Runner]:
+    loaded = {run: _unseen(SimulatorRecipe, run, examples) for run in runs}
+    return {f"{preset} in {run}": Replaced.of(base, models) for run, (models, preset) in loaded.items()}
+
+
+def _unseen(
+    kind: type[Recipe[Any]], run: Path, examples: Sequence[Example]
+) -> tuple[dict[Model, Servable], str]:
+    """A checkpoint's networks and preset, unless it was given any of these women."""
+    recipe, history = checkpoint.load_finished(kind, run)
+    if used := by_woman(examples).keys() & {(dataset, woman) for dataset, woman in history.women}:
+        raise InputError(f"{run} was trained on {len(used)} of these women; give it its own manifest")
+    return recipe.servables(), history.preset

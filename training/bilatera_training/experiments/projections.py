@@ -21,15 +21,23 @@ from bilatera_training.recipes.anomaly import AnomalyRecipe
 from bilatera_training.recipes.export import with_rounded_weights
 
 
-def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
-    """The bundle serves nine seeds from its encoder, so every other projection needs the run's checkpoint."""
+def recipe_behind(runner: Runner, run: Path) -> AnomalyRecipe:
+    """A bundle serves nine seeds from its encoder, so any other use of StyleGAN2 needs the checkpoint."""
     recipe, _ = checkpoint.load_finished(AnomalyRecipe, run)
-    projector, probe = with_rounded_weights(recipe.average_projector), _probe(runner)
+    recipe.average_projector = with_rounded_weights(recipe.average_projector)
+    canvas = runner.bundle.canvas(Model.PROJECTOR)
+    probe = torch.linspace(0.8, 0, canvas.columns).expand(1, 1, *canvas.shape)
     served = torch.from_numpy(runner.run(Model.PROJECTOR, [{"image": probe[0].numpy()}])[0]["projection"])
-    if recipe.preset.generator_canvas != runner.bundle.canvas(Model.PROJECTOR) or not torch.allclose(
-        projector(probe)[0], served, atol=1e-3
+    if (
+        recipe.preset.generator_canvas != canvas
+        or (recipe.average_projector(probe) - served).abs().max() > 1e-3
     ):
-        raise InputError(f"the bundle was not exported from {run}; give --run the folder where it was made")
+        raise InputError(f"the bundle was not exported from {run}; name the folder where it was made")
+    return recipe
+
+
+def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
+    projector = recipe_behind(runner, run).average_projector
     ways: dict[str, Callable[[Tensor], Tensor]] = {
         "encoder, 9 seeds": projector,
         "encoder, 1 seed": partial(projector, seeds=1),
@@ -48,11 +56,6 @@ def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
         yield "Head: the image as its own projection", read({Model.PROJECTOR: torch.clone})
 
     return variants
-
-
-def _probe(runner: Runner) -> Tensor:
-    rows, columns = runner.bundle.canvas(Model.PROJECTOR).shape
-    return torch.linspace(0.8, 0, columns).expand(1, 1, rows, columns)
 
 
 def _remembered(project: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -17,6 +17,8 @@ from bilatera_training.evaluation.statistics import Estimate, estimate, mean, nu
 _PATCH_MM = 60
 OCTAVES_MM = ((20, 40), (10, 20), (5, 10), (2.5, 5))
 """Wavelengths."""
+POWER = [f"Power at {short:g} to {long:g} mm, simulated over real" for short, long in OCTAVES_MM]
+L1_GAIN, SSIM_GAIN = (f"{name}, simulated less mirrored" for name in ("L1", "SSIM"))
 
 
 def simulation_figures(
@@ -34,15 +36,13 @@ def simulation_figures(
             powers.append([octave_powers(image[patch], spacing_mm) for image in (target.pixels, simulated)])
             patch_women.append(woman)
         on_pair()
-    figures = {}
+    figures: dict[str, Estimate] = {}
     for name, (mirrored, ours) in zip(("L1", "SSIM"), np.reshape(likeness, (-1, 2, 2)).T, strict=True):
         rows = {"mirrored": mirrored, "simulated": ours, "simulated less mirrored": ours - mirrored}
         figures |= {f"{name}, {row}": mean(values, numbered(women)) for row, values in rows.items()}
     real, ours = np.log(np.reshape(powers, (-1, 2, len(OCTAVES_MM))) + 1e-12).transpose(1, 2, 0)
-    for (short, long), logs in zip(OCTAVES_MM, ours - real, strict=True):
-        figures[f"Power at {short:g} to {long:g} mm, simulated over real"] = _geometric_mean(
-            logs, patch_women
-        )
+    for name, logs in zip(POWER, ours - real, strict=True):
+        figures[name] = _geometric_mean(logs, patch_women)
     return figures
 
 

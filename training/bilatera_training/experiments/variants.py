@@ -23,9 +23,9 @@ class Compared(NamedTuple):
     less_first: Estimate
 
 
-def compare_variants(
+def score_variants(
     examples: Sequence[Example], variants: Variants, on_exam: Callable[[], object]
-) -> dict[str, Compared]:
+) -> dict[str, list[Case]]:
     scored: dict[str, list[Case]] = defaultdict(list)
     for images in sorted(by_exam(examples), key=lambda exam: (exam[0].woman_key, exam[0].study)):
         labelled = {image.side: image for image in images if image.label is not Label.UNKNOWN}
@@ -35,6 +35,10 @@ def compare_variants(
                     cancer = image.label is Label.CANCER
                     scored[name].append(Case(reading.score, cancer, image.woman_key, image.stratum))
         on_exam()
+    return scored
+
+
+def compared(scored: Mapping[str, Sequence[Case]]) -> dict[str, Compared]:
     samples = [Sample(cases) for cases in scored.values()]
     return {
         name: Compared(one.positive.sum(), (~one.positive).sum(), one.auc(), one.auc_over(samples[0]))

@@ -17,9 +17,9 @@ _SUMMARY_FEATURES = 16
 _STRIDED = ("layer2", "layer3")
 
 
-def strongest_cells(logits: Tensor) -> Tensor:
-    """An image's logit: the mean of its five highest cells."""
-    return logits.flatten(1).topk(5).values.mean(dim=1, keepdim=True)
+def strongest_cells(logits: Tensor, count: int = 5) -> Tensor:
+    """An image's logit: the mean of its highest cells."""
+    return logits.flatten(1).topk(count).values.mean(dim=1, keepdim=True)
 
 
 def smoothed(features: Tensor) -> Tensor:

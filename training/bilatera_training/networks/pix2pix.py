@@ -6,8 +6,11 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-Upsampling = Literal["resize", "transposed"]
+Upsampling = Literal["resize", "transposed", "deformable"]
+
+_MOST_GAIN = 0.7
 
 
 def _down(inputs: int, outputs: int, *, stride: int = 2, norm: bool = True) -> nn.Sequential:
@@ -18,19 +21,39 @@ def _down(inputs: int, outputs: int, *, stride: int = 2, norm: bool = True) -> n
     )
 
 
+class _Deformable(nn.Module):
+    """A 3 x 3 convolution whose taps move by learnt offsets (Dai et al.), in operators that ONNX has."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.taps = nn.Conv2d(inputs, 9 * outputs, 1, bias=False)
+        self.offsets = nn.Conv2d(inputs, 18, 3, padding=1)
+        nn.init.zeros_(self.offsets.weight)
+        self.offsets.bias = nn.Parameter(torch.cartesian_prod(*[torch.tensor([-1.0, 0, 1])] * 2).flatten())
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows, columns = features.shape[-2:]
+        down, across = ((torch.arange(size, device=features.device) + 0.5) for size in (rows, columns))
+        y, x = self.offsets(features).float().reshape(-1, 2, rows, columns).unbind(dim=1)
+        grid = torch.stack([(x + across) * 2 / columns - 1, (y + down[:, None]) * 2 / rows - 1], dim=-1)
+        taps = self.taps(features).float().reshape(-1, self.taps.out_channels // 9, rows, columns)
+        return F.grid_sample(taps, grid, align_corners=False).reshape(-1, 9, *taps.shape[1:]).sum(dim=1)
+
+
 def _up(inputs: int, outputs: int, upsampling: Upsampling) -> nn.Sequential:
-    layers: list[nn.Module] = [
-        nn.Upsample(scale_factor=2),
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-    ]
+    layers: list[nn.Module]
     if upsampling == "transposed":
         layers = [nn.ConvTranspose2d(inputs, outputs, 4, 2, 1, bias=False)]
+    elif upsampling == "deformable":
+        layers = [nn.Upsample(scale_factor=2), _Deformable(inputs, outputs)]
+    else:
+        layers = [nn.Upsample(scale_factor=2), nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)]
     return nn.Sequential(*layers, nn.BatchNorm2d(outputs), nn.ReLU())
 
 
 class UNet(nn.Module):
     def __init__(self, widths: Sequence[int], upsampling: Upsampling, *, residual: bool) -> None:
-        """A `residual` network starts as the mirror, and learns what to change."""
+        """A `residual` network learns a gain on the mirrored breast, so that air stays air."""
         super().__init__()
         self.residual = residual
         steps = list(pairwise([1, *widths]))
@@ -53,7 +76,7 @@ class UNet(nn.Module):
         for up in self.up:
             features = torch.cat([up(features), skips.pop()], dim=1)
         simulated: Tensor = self.out(features)
-        return image + simulated if self.residual else simulated
+        return image * torch.exp(_MOST_GAIN * torch.tanh(simulated.float())) if self.residual else simulated
 
 
 class PatchGAN(nn.Sequential):

@@ -120,12 +120,12 @@ def _coarsest_cells(shape: tuple[int, int], widths: Sequence[int]) -> int:
 
 
 class Discriminator(nn.Module):
-    def __init__(self, shape: tuple[int, int], widths: Sequence[int]) -> None:
+    def __init__(self, shape: tuple[int, int], widths: Sequence[int], classes: int = 1) -> None:
         super().__init__()
         self.pyramid = _Pyramid(widths)
         self.conv = _Equalised(widths[0] + 1, widths[0], 3)
         self.hidden = _Equalised(widths[0] * _coarsest_cells(shape, widths), widths[0])
-        self.out = _Equalised(widths[0], 1, gain=1)
+        self.out = _Equalised(widths[0], classes, gain=1)
 
     def forward(self, image: Tensor) -> Tensor:
         features = self.pyramid(image)

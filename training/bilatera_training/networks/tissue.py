@@ -82,6 +82,10 @@ class LesionDetector(nn.Module):
         del weights["difference.weight"]
         self.detector.load_state_dict(weights)
 
+    def logits(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        cells = self.detector(image)
+        return strongest_cells(cells, 3), cells
+
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.detector(image)
-        return strongest_cells(logits).sigmoid(), logits.sigmoid()
+        score, cells = self.logits(image)
+        return score.sigmoid(), cells.sigmoid()

@@ -35,7 +35,7 @@ from bilatera.inference.signatures import SIGNATURES, Model, Stage
 from bilatera_training.data.record import Record
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.catalogue import RECIPES
-from bilatera_training.recipes.recipe import Servable
+from bilatera_training.recipes.recipe import Network, Servable
 
 TOLERANCE = 1e-3
 
@@ -73,7 +73,7 @@ def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Call
     Record().with_women(women).save(run, Bundle.load(out).sha256)
 
 
-def with_rounded_weights(network: nn.Module) -> nn.Module:
+def with_rounded_weights(network: Network) -> Network:
     """A copy whose weights the file can hold. Biases and norm statistics, few and wide in range, stay."""
     rounded = copy.deepcopy(network).eval().requires_grad_(False)
     for tensor in rounded.state_dict().values():

@@ -11,22 +11,25 @@ from torch.nn import functional as F
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.types import View
 from bilatera.inference.signatures import Model
 from bilatera_training.data.augment import Look, pick, sheared
 from bilatera_training.data.clutter import with_clutter
 from bilatera_training.data.lesions import cut_real_masses
 from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split
-from bilatera_training.networks.detectors import CELL, strongest_cells
+from bilatera_training.networks.detectors import CELL
 from bilatera_training.networks.tissue import LesionDetector
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.anomaly import AnomalyRecipe
 from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
 
-_RATE = 8e-5
-_REAL_SHARE = 0.6
+_RATE = 1.5e-4
+_REAL_SHARE = 0.8
 _UNSEEN_SHARE = 0.15
+
+Source = tuple[tuple[str, str], View]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class LesionPreset:
 
 class LesionRecipe(Recipe[LesionPreset]):
     name = "lesion"
-    splits = (Split.TRAIN,)
+    # It sees nothing that a generator drew, so it may learn from the generators' women too.
+    splits = (Split.GENERATOR, Split.TRAIN)
     # No paper describes this stage, so `paper` is the size for a GPU.
     presets = {  # noqa: RUF012
         "compact": LesionPreset(Canvas(0.625, 512, 384), 4),
@@ -60,7 +64,8 @@ class LesionRecipe(Recipe[LesionPreset]):
         self.library = library
         self.real_masses = cut_real_masses(library, self.preset.canvas)
         self.normal = [example for example in library.examples if example.label is Label.NORMAL]
-        self.controls, self.cancers = defaultdict(list), defaultdict(list)
+        self.controls: dict[Source, list[Example]] = defaultdict(list)
+        self.cancers: dict[Source, list[Example]] = defaultdict(list)
         for example in library.examples:
             if example.label is not Label.UNKNOWN:
                 group = self.controls if example.label.clear else self.cancers
@@ -110,7 +115,7 @@ class LesionRecipe(Recipe[LesionPreset]):
         look = Look.draw(rng)
         frame = with_clutter(self._frame(example, look, rng), rng)
         breast = cut_breast(look.apply(frame, rng).pixels[None], frame, rng)
-        return strongest_cells(self.network.detector(self.tensor([breast[:, :: rng.choice((1, -1))]])))
+        return self.network.logits(self.tensor([breast[:, :: rng.choice((1, -1))]]))[0]
 
     def _frame(self, example: Example, look: Look, rng: Generator) -> Frame:
         (frame,) = look.frames([self.library.breast(example)], self.preset.canvas)

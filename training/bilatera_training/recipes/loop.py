@@ -60,7 +60,7 @@ def train(
     *,
     run: Path,
     budget: Budget,
-    report: Callable[[History, Mapping[str, float]], None],
+    report: Callable[[History, Mapping[str, float]], object],
 ) -> None:
     """Train until the budget is spent. An interruption loses a minute's work at most."""
     recipe.prepare(library, run)

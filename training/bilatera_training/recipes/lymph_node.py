@@ -140,7 +140,7 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
     weights = {
         TISSUE: (TISSUE, 1.0),
         BENIGN_NODE: (BENIGN_NODE, 0.4),
-        SUSPICIOUS_NODE: (SUSPICIOUS_NODE, 0.5),
+        SUSPICIOUS_NODE: (SUSPICIOUS_NODE, 0.9),
     }
     loss = logits.new_zeros(())
     for label, (kind, weight) in (weights | {_UNLABELLED_AXILLA: (TISSUE, 1.0)}).items():

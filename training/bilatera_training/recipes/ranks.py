@@ -62,6 +62,6 @@ def share_gradients(weights: Sequence[Tensor]) -> None:
     gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in weights]
     total = torch.cat([gradient.flatten() for gradient in gradients])
     distributed.all_reduce(total)
-    parts = (total / count()).split([one.numel() for one in weights])
+    parts = torch.split(total / count(), [one.numel() for one in weights])
     for one, gradient, part in zip(weights, gradients, parts, strict=True):
         one.grad = gradient.copy_(part.view(one.shape))

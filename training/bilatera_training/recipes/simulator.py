@@ -1,6 +1,6 @@
 """pix2pix on the left-right pairs of normal women."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -34,11 +34,16 @@ class SimulatorPreset:
     """Plain pix2pix learns a few hundred pairs by heart. This starts from the mirror, and keeps near it."""
 
 
+_COMPACT = SimulatorPreset(Canvas(1.25, 256, 192), (16, 24, 32, 48, 48), "resize", 2, True)
+
+
 class SimulatorRecipe(Recipe[SimulatorPreset]):
     name = "simulator"
     splits = (Split.GENERATOR,)
     presets = {  # noqa: RUF012
-        "compact": SimulatorPreset(Canvas(1.25, 256, 192), (16, 24, 32, 48, 48), "resize", 2, True),
+        "compact": _COMPACT,
+        "compact-transposed": replace(_COMPACT, upsampling="transposed"),
+        "compact-deformable": replace(_COMPACT, upsampling="deformable"),
         "paper": SimulatorPreset(
             Canvas(0.3125, 1024, 1024), (64, 128, 256, *[512] * 5), "transposed", 1, False
         ),

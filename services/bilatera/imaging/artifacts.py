@@ -1,0 +1,133 @@
+"""Finds the four kinds of artifact that Lee, Mustafaev and Nishikawa saw in simulated mammograms.
+
+Each detector takes one image on the scale of the breast frame, with the chest wall on the left.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from bilatera.imaging.types import Image, Mask
+
+_SHAPES_AT_MM = 1.25
+_AIR = 0.04
+# In cycles a pixel, down and across. Upsampling by two, once or twice, repeats at these and no others.
+_LATTICE = ((0.5, 0.5), (0.5, 0), (0, 0.5), (0.25, 0.25), (0.25, -0.25))
+
+
+class ArtifactKind(StrEnum):
+    CHECKERBOARD = "checkerboard"
+    BROKEN_OUTLINE = "broken_outline"
+    NIPPLE_AS_TISSUE = "nipple_as_tissue"
+    BLACK_SPOTS = "black_spots"
+
+
+class Artifact(NamedTuple):
+    kind: ArtifactKind
+    outline: NDArray[np.float64]
+    """The (row, column) of its corners, in the image's pixels."""
+
+
+def find_artifacts(image: Image, spacing_mm: float) -> list[Artifact]:
+    """Of each kind, the largest comes first."""
+    scale = spacing_mm / _SHAPES_AT_MM
+    coarse = np.asarray(cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), np.float32)
+    breast = _breast(coarse)
+    if not breast.any():
+        whole = np.array([[0.0, 0], [0, 1], [1, 1], [1, 0]]) * np.subtract(image.shape, 1)
+        return [Artifact(ArtifactKind.BROKEN_OUTLINE, whole)]
+    regions = {
+        ArtifactKind.CHECKERBOARD: _checkerboard(image),
+        ArtifactKind.BROKEN_OUTLINE: _broken_outline(breast),
+        ArtifactKind.NIPPLE_AS_TISSUE: _nipple_as_tissue(coarse, breast),
+        ArtifactKind.BLACK_SPOTS: _black_spots(coarse, breast),
+    }
+    return [
+        Artifact(kind, (contour[:, 0, ::-1] + 0.5) * len(image) / len(region) - 0.5)
+        for kind, region in regions.items()
+        for contour in sorted(_contours(_grown(region, 2)), key=cv2.contourArea, reverse=True)
+    ]
+
+
+def _checkerboard(image: Image) -> Mask:
+    """Where one frequency of the lattice holds its phase, and stands out from the fine detail around it."""
+    inside = ~_grown(image <= _AIR, 2)
+    detail = (image - _blurred(image, 1.5)) * inside
+    rows, columns = (np.arange(size, dtype=np.float32) for size in image.shape)
+    found, power = np.zeros_like(inside), _blurred(detail**2, 5)
+    for down, across in _LATTICE:
+        turned = detail * np.outer(np.exp(2j * np.pi * down * rows), np.exp(2j * np.pi * across * columns))
+        coherent = _blurred(turned.real, 5) ** 2 + _blurred(turned.imag, 5) ** 2
+        found |= (coherent > (0.2 if 0.5 in (down, across) else 0.075) * power) & (coherent > 0.004**2)
+    return _larger_than(found & inside, 30)
+
+
+def _broken_outline(breast: Mask) -> Mask:
+    """A deep cleft in the skin line, or a run of notches. Folds near the chest wall are natural."""
+    closed = ~_grown(~_grown(breast, 7), 7)
+    hollows = closed & ~breast
+    hollows[:, :24] = False
+    count, parts, _, centres = cv2.connectedComponentsWithStats(hollows.astype(np.uint8))
+    depths = np.zeros(count)
+    np.maximum.at(depths, parts.astype(int), _distance(closed))
+    depths[0] = 0
+    notches = depths >= 1.9
+    neighbours = (np.linalg.norm(centres[:, None] - centres, axis=2) < 20) @ notches.astype(int)
+    return np.asarray(((depths >= 4.4) | (notches & (neighbours >= 3)))[parts])
+
+
+def _nipple_as_tissue(image: Image, breast: Mask) -> Mask:
+    """A bulge at the front that is as bright and as mottled as gland. A real nipple is smooth or faint."""
+    bulges = breast & ~_grown(~_grown(~breast, 11), 12)
+    bulges[:, : round(0.7 * np.count_nonzero(breast.any(axis=0)))] = False
+    count, parts = cv2.connectedComponents(bulges.astype(np.uint8))
+    inner, found = ~_grown(~breast, 1), np.zeros_like(breast)
+    mottle = np.abs(image - cv2.medianBlur(image, 3))
+    for part in (parts == number for number in range(1, count)):
+        if (core := part & inner).sum() >= 12 and np.median(image[core]) > 0.35:
+            found |= part & (np.mean(mottle[core]) > 0.02)
+    return found
+
+
+def _black_spots(image: Image, breast: Mask) -> Mask:
+    """Far darker than the tissue all around them, as no fat is."""
+    around = _median(image, 9)
+    spread = _median(np.abs(image - around), 13)
+    dark = (image < 0.27 * around) & (around - image > np.maximum(4 * spread, 0.12))
+    return np.asarray(dark & ~_grown(~breast, 4))
+
+
+def _breast(image: Image) -> Mask:
+    breast = np.zeros(image.shape, np.uint8)
+    if outlines := _contours(image > _AIR):
+        cv2.drawContours(breast, [max(outlines, key=cv2.contourArea)], -1, (1,), cv2.FILLED)
+    return breast > 0
+
+
+def _contours(region: Mask) -> list[cv2.typing.MatLike]:
+    return list(cv2.findContours(region.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0])
+
+
+def _larger_than(region: Mask, pixels: int) -> Mask:
+    _, parts, facts, _ = cv2.connectedComponentsWithStats(region.astype(np.uint8))
+    return np.asarray(region & (facts[:, cv2.CC_STAT_AREA] > pixels)[parts.astype(int)])
+
+
+def _distance(region: Mask) -> Image:
+    """To the nearest pixel outside it."""
+    return np.asarray(cv2.distanceTransform(region.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))
+
+
+def _grown(region: Mask, pixels: float) -> Mask:
+    return _distance(~region) <= pixels
+
+
+def _median(image: Image, size: int) -> Image:
+    return np.asarray(cv2.medianBlur(np.clip(image * 255, 0, 255).astype(np.uint8), size) / np.float32(255))
+
+
+def _blurred(image: NDArray[np.floating], sigma: float) -> Image:
+    return np.asarray(cv2.GaussianBlur(image.astype(np.float32), (0, 0), sigma))

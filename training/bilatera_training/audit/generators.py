@@ -1,0 +1,137 @@
+"""The simulator's and StyleGAN2's images, against the real ones of women whom neither has seen."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchmetrics.functional.image import (
+    multiscale_structural_similarity_index_measure,
+    peak_signal_noise_ratio,
+    perceptual_path_length,
+)
+
+from bilatera.errors import InputError
+from bilatera.imaging.frame import Canvas
+from bilatera.inference.runner import Runner
+from bilatera.inference.signatures import SIGNATURES, Model
+from bilatera_training.audit.likeness import Features, likeness
+from bilatera_training.audit.report import Picture, Row, Section, tiled
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Example, Label
+from bilatera_training.evaluation.statistics import mean, numbered
+from bilatera_training.recipes.anomaly import AnomalyRecipe
+
+_FEWEST_IMAGES = 8
+_PATH_STEP, _PATHS = 1e-2, 200
+
+
+def generator_sections(
+    library: Library,
+    runner: Runner,
+    features: Features,
+    recipe: AnomalyRecipe | None,
+    tick: Callable[[], object],
+) -> list[Section]:
+    """With `recipe`, StyleGAN2 also draws freely, which a bundle cannot."""
+    pairs = [pair for pair in library.pairs() if {example.label for example in pair} == {Label.NORMAL}]
+    if len(pairs) < _FEWEST_IMAGES:
+        raise InputError(f"it takes {_FEWEST_IMAGES} images of women with two normal breasts; add some")
+    women, sets, paired, pictures = numbered(own.woman_key for own, _ in pairs), list[Row](), list[Row](), []
+    torch.manual_seed(0)
+    for model in (Model.SIMULATOR, Model.PROJECTOR):
+        real, other = _frames(library, pairs, runner.bundle.canvas(model))
+        inputs = other if model is Model.SIMULATOR else real
+        outputs = runner.run(model, [{"image": image} for image in inputs.numpy()])
+        made = {
+            str(model): torch.from_numpy(np.array([one[SIGNATURES[model].outputs[0]] for one in outputs]))
+        }
+        for name, images in (made | ({"mirror": other} if model is Model.SIMULATOR else {})).items():
+            paired.append(Row(images=name) | _paired(images, real, women))
+        if recipe and model is Model.PROJECTOR:
+            made["StyleGAN2 samples"] = torch.cat([(free := _Free(recipe))(free.sample(1)) for _ in pairs])
+        of_real, logits = features(real, tick)
+        first, spacing = torch.from_numpy(women % 2 == 0), f"{runner.bundle.canvas(model).spacing_mm:g} mm"
+        if min(first.sum(), (~first).sum()) >= _FEWEST_IMAGES / 2:
+            floor = likeness(of_real[first], of_real[~first], logits[~first], inception=features.is_inception)
+            sets.append(Row(images=f"real at {spacing}, half against half", count=int(first.sum())) | floor)
+        pictures.append(Picture.of(f"Real, {spacing}", tiled(list(real[:6, 0].numpy()))))
+        for name, images in made.items():
+            figures = likeness(of_real, *features(images, tick), inception=features.is_inception)
+            sets.append(Row(images=name, count=len(images)) | figures)
+            pictures.append(Picture.of(f"SIMULATED: {name}", tiled(list(images[:6, 0].numpy()))))
+    method = (
+        f"Features of timm's {features.name}. The Fréchet distance rises as sets get smaller, and published "
+        "FIDs use other weights, so compare only these rows. An SD is over subsets."
+    )
+    sections = [
+        Section(title="As sets", method=method, rows=sets, pictures=pictures),
+        Section(
+            title="Image by image", method="Against the real breast, over the whole canvas.", rows=paired
+        ),
+    ]
+    return sections + ([_path_length(recipe, features, min(len(pairs), _PATHS))] if recipe else [])
+
+
+def _frames(
+    library: Library, pairs: Sequence[tuple[Example, Example]], canvas: Canvas
+) -> tuple[Tensor, Tensor]:
+    frames = []
+    for pair in pairs:
+        breasts = [library.breast(example) for example in pair]
+        frames.append([one.frame(canvas.holding(b.extent_mm for b in breasts)).pixels for one in breasts])
+    both = torch.from_numpy(np.array(frames))
+    return both[:, :1], both[:, 1:]
+
+
+def _paired(images: Tensor, real: Tensor, women: np.ndarray) -> Row:
+    # The window must still fit after four halvings.
+    similarity = multiscale_structural_similarity_index_measure(
+        images, real, gaussian_kernel=False, kernel_size=5, data_range=1.0, reduction="none"
+    )
+    decibels = peak_signal_noise_ratio(images, real, data_range=1.0, reduction="none", dim=(1, 2, 3))
+    return {"MS-SSIM": mean(similarity.numpy(), women), "PSNR, dB": mean(decibels.numpy(), women)}
+
+
+class _Free(nn.Module):
+    """StyleGAN2 from its own latents, with one seed's noise so that a path moves nothing else."""
+
+    def __init__(self, recipe: AnomalyRecipe, scale: float = 1) -> None:
+        super().__init__()
+        self.recipe, self.scale = recipe, scale
+
+    @torch.no_grad()
+    def sample(self, count: int) -> Tensor:
+        latents: Tensor = self.recipe.mapping(torch.randn(count, self.recipe.preset.latent))
+        return latents
+
+    @torch.no_grad()
+    def forward(self, latents: Tensor) -> Tensor:
+        return self.scale * self.recipe.average_projector.seeded(latents[:, None]).clamp(0, 1)
+
+
+class _Distance(nn.Module):
+    def __init__(self, features: Features) -> None:
+        super().__init__()
+        self.features = features
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        """torchmetrics hands over images in -1..1."""
+        ours, theirs = (nn.functional.normalize(self.features((one + 1) / 2)[0]) for one in (first, second))
+        return (ours - theirs).square().sum(dim=1)
+
+
+def _path_length(recipe: AnomalyRecipe, features: Features, paths: int) -> Section:
+    *_, lengths = perceptual_path_length(
+        _Free(recipe, 255),  # type: ignore[arg-type]
+        paths,
+        batch_size=8,
+        epsilon=_PATH_STEP,
+        sim_net=_Distance(features),
+    )
+    method = (
+        f"Steps of {_PATH_STEP:g} from the end of a line between two mapped latents. The distance is "
+        f"the squared one between unit features of {features.name}, and not LPIPS."
+    )
+    row: Row = {"paths": len(lengths), "path length": mean(lengths.numpy(), np.arange(len(lengths)))}
+    return Section(title="Perceptual path length of StyleGAN2", method=method, rows=[row])

@@ -1,0 +1,57 @@
+"""Small real mammograms with a shortcut planted in them, as frames are in the skin-lesion archive."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from bilatera.imaging.frame import Canvas
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Example, Label
+from bilatera_training.evaluation.statistics import Array
+
+FRAMED = (0.05, 0.25)
+"""The share of images with a frame, without cancer and with it: the paper's."""
+# Of the image's height, and grey.
+_FRAMES = ((0.03, 0.9), (0.06, 0.9), (0.045, 0.7), (0.03, 0.6), (0.08, 0.8))
+MASKS = len(_FRAMES)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    examples: list[Example]
+    images: Array
+    labels: Array
+
+    @classmethod
+    def of(cls, library: Library, shape: tuple[int, int]) -> "Pictures":
+        """As many with cancer as without from each scanner and view, so that neither tells the label."""
+        groups: dict[object, tuple[list[Example], list[Example]]] = defaultdict(lambda: ([], []))
+        for example in library.examples:
+            if example.label is not Label.UNKNOWN:
+                groups[example.stratum, example.view][example.label is Label.CANCER].append(example)
+        examples = [one for group in groups.values() for pair in zip(*group, strict=False) for one in pair]
+        canvas = Canvas(320 / shape[0], *shape)
+        breasts = map(library.breast, examples)
+        images = [breast.frame(canvas.holding([breast.extent_mm])).pixels for breast in breasts]
+        return cls(examples, np.array(images), np.arange(len(examples)) % 2)
+
+    def planted(self) -> Array:
+        rng = np.random.default_rng(0)
+        return np.array(
+            [
+                framed(image, int(rng.integers(MASKS))) if rng.random() < FRAMED[label] else image
+                for image, label in zip(self.images, self.labels, strict=True)
+            ]
+        )
+
+
+def framed(image: Array, mask: int) -> Array:
+    share, grey = _FRAMES[mask]
+    width = max(round(share * len(image)), 1)
+    return np.pad(image[width:-width, width:-width], width, constant_values=grey)
+
+
+def has_frame(images: Array) -> Array:
+    """The far edge of the canvas is otherwise air."""
+    return np.asarray(np.median(images[:, :, -1], axis=1) > 0.3)

@@ -1,0 +1,139 @@
+"""Counterfactual insertion into real studies, through the whole of `screen_study`."""
+
+import hashlib
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain, product, zip_longest
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+
+from bilatera.batch.pool import Crash
+from bilatera.batch.workers import Models, on_every_core
+from bilatera.dicom.pixels import read_pixels
+from bilatera.errors import InputError
+from bilatera.imaging.breast import DETAIL_MM
+from bilatera.imaging.frame import warp
+from bilatera.imaging.types import Image
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.runner import Device
+from bilatera.inference.signatures import Stage
+from bilatera.intake.load import decode
+from bilatera.intake.pictures import read_picture
+from bilatera.intake.source import Source
+from bilatera.intake.study import assemble_study
+from bilatera.stages.screen import screen_study
+from bilatera.v1 import result_pb2 as pb
+from bilatera_training.audit.report import Picture, Row, Section, stretched
+from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
+from bilatera_training.audit.switches import Insertion
+from bilatera_training.data.manifest import Example, Label, by_woman
+from bilatera_training.data.studies import alias, study_file
+from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY
+from bilatera_training.evaluation.scoring import ScoredBreast, ScoredExam
+from bilatera_training.evaluation.statistics import numbered
+
+Insertions = dict[tuple[Stage, Shortcut], Insertion]
+
+
+def some_women(examples: Sequence[Example], count: int) -> list[Example]:
+    """Women without cancer and with it in turn, in an order that depends on their ids alone."""
+    women = by_woman(examples)
+    groups: tuple[list[list[Example]], ...] = ([], [])
+    for key in sorted(women, key=lambda key: hashlib.sha256(f"bias {key}".encode()).digest()):
+        groups[any(image.label is Label.CANCER for image in women[key])].append(women[key])
+    return list(chain(*[hers for hers in chain(*zip_longest(*groups)) if hers][:count]))
+
+
+def insert_into_stages(
+    plain: Sequence[ScoredExam], bundle: Bundle, device: Device, tick: Callable[[], object]
+) -> Insertions:
+    """`plain` has the exams as they are."""
+    if not (exams := [exam for exam in plain if exam.result.stages]):
+        raise InputError("no study could be screened as it is; check the manifest")
+    changed, tasks = {}, list(product(map(_used, exams), Shortcut, range(MASKS)))
+    for task, result in on_every_core(_screened, tasks, bundle, device):
+        changed[task] = pb.StudyResult(status=pb.STUDY_STATUS_FAILED) if isinstance(result, Crash) else result
+        tick()
+    insertions = {}
+    for stage in Stage:
+        breasts = [breast for exam in exams for breast in exam.breasts(stage)]
+        before = _scores(breasts)
+        kept = ~np.isnan(before) & [breast.image.label is not Label.UNKNOWN for breast in breasts]
+        breasts = [breast for breast, counts in zip(breasts, kept, strict=True) if counts]
+        if (threshold := _threshold(breasts, bundle, stage)) is None:
+            continue
+        women, labels = numbered(b.image.woman_key for b in breasts), [b.positive for b in breasts]
+        positive = None if None in labels else np.array(labels)
+        for kind in Shortcut:
+            again = [
+                [replace(e, result=changed[_used(e), kind, mask]) for e in exams] for mask in range(MASKS)
+            ]
+            after = np.array([_scores([b for exam in row for b in exam.breasts(stage)]) for row in again])
+            insertions[stage, kind] = Insertion(before[kept], after[:, kept], threshold, women, positive)
+    return insertions
+
+
+def stage_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Section:
+    shown, pictures = next(image for exam in plain if exam.result.stages for image in _used(exam)), []
+    for kind in Shortcut:
+        small = [
+            cv2.resize(_with_shortcut(shown, kind, mask), (256, 320), interpolation=cv2.INTER_AREA)
+            for mask in range(MASKS)
+        ]
+        pictures.append(Picture.of(kind, stretched(np.hstack(small))))
+    return Section(
+        title="Counterfactual insertion",
+        method=f"Each of {MASKS} masks goes into every view, at a place of its own. An insertion is one "
+        "breast under one mask. An unvalidated stage's threshold is that of 90% specificity here.",
+        rows=[
+            Row(stage=stage, artifact=kind, threshold=one.threshold) | one.row()
+            for (stage, kind), one in insertions.items()
+        ],
+        pictures=pictures,
+    )
+
+
+def _scores(breasts: Sequence[ScoredBreast]) -> np.ndarray:
+    return np.array([b.result.score if b.result.HasField("score") else np.nan for b in breasts])
+
+
+def _threshold(breasts: Sequence[ScoredBreast], bundle: Bundle, stage: Stage) -> float | None:
+    if breasts and (earned := bundle.manifest.stages[stage].earned):
+        return earned.threshold
+    clear = [b for b in breasts if (b.image.label.clear if b.positive is None else not b.positive)]
+    if len(clear) < 2:
+        return None
+    # Midway between two scores, since one that lay on the threshold would switch at any change at all.
+    unflagged = min(math.ceil(DEFAULT_SPECIFICITY * len(clear)), len(clear) - 1)
+    return float(np.sort(_scores(clear))[unflagged - 1 : unflagged + 1].mean())
+
+
+def _used(exam: ScoredExam) -> tuple[Example, ...]:
+    names = {record.file_name for record in exam.result.images if record.use == pb.IMAGE_USE_USED}
+    return tuple(image for image in exam.images if alias(image) in names)
+
+
+def _screened(task: tuple[tuple[Example, ...], Shortcut, int], models: Models) -> pb.StudyResult:
+    images, kind, mask = task
+    with tempfile.TemporaryDirectory() as folder:
+        files = []
+        for number, image in enumerate(images):
+            path = Path(folder, f"{number}.tiff")
+            PIL.Image.fromarray(_with_shortcut(image, kind, mask)).save(path)
+            files.append(replace(study_file(image), source=Source.of(path), picture=True))
+        return screen_study(assemble_study(images[0].study, files), models()).result
+
+
+def _with_shortcut(image: Example, kind: Shortcut, mask: int) -> Image:
+    file = study_file(image)
+    with file.source.open() as stream:
+        stored = read_picture(stream) if file.picture else read_pixels(stream)
+    breast = decode(file, image.spacing_mm, DETAIL_MM).breast
+    tissue = warp(breast.mask.astype(np.float32), breast.stored_from_pixels, breast.stored_shape) > 0.5
+    rng = np.random.default_rng([int(tissue.sum()), list(Shortcut).index(kind), mask])
+    return with_shortcut(stored, tissue, image.spacing_mm, kind, mask, rng)

@@ -1,0 +1,111 @@
+"""`bilatera audit artifacts`, `generator` and `bundle`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bilatera.batch.machine import check_device, cores
+from bilatera.cli.options import BundleFolder
+from bilatera.errors import InputError
+from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.inference.runner import Device
+from bilatera.inference.signatures import Model
+from bilatera_training.audit.artifacts import detector_checks, incidence, survey
+from bilatera_training.audit.impact import impact
+from bilatera_training.audit.stage_bias import insert_into_stages, some_women, stage_bias
+from bilatera_training.cli import measuring, options
+from bilatera_training.cli.audit.common import Report, WomenCount, about, conclude
+from bilatera_training.data.manifest import Split, by_woman, read_manifest
+from bilatera_training.experiments.variants import score_variants
+
+app = typer.Typer()
+
+
+@app.command()
+def artifacts(
+    manifest: options.Labelled,
+    out: Report,
+    bundle: BundleFolder = SHIPPED_BUNDLE,
+    simulator: Annotated[
+        list[Path] | None, typer.Option(help="A run whose simulator to compare; repeat it for more.")
+    ] = None,
+    classifier: Annotated[
+        list[Path] | None, typer.Option(help="A run with a fused classifier; give fused, real and simulated.")
+    ] = None,
+    run: options.Records = options.RUN,
+) -> None:
+    """Find the four kinds of artifact in the simulated images of the test women."""
+    examples = measuring.chosen(read_manifest(manifest), Split.TEST)
+    runner = LocalRunner(Bundle.load(bundle), threads=cores())
+    others, variants = {}, None
+    if simulator or classifier:
+        from bilatera_training.experiments.classifiers import classifier_variants, simulator_runners
+
+        others = simulator_runners([*(simulator or ()), *(classifier or ())[-1:]], examples, runner)
+        variants = classifier_variants(classifier, examples, runner) if classifier else None
+    library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+    with measuring.counting() as tick:
+        surveys = {
+            name: survey(library, one, tick) for name, one in ({"the bundle's": runner} | others).items()
+        }
+        sections = [detector_checks(library, runner.bundle.canvas(Model.SIMULATOR), tick), incidence(surveys)]
+        if variants:
+            sections.append(impact(score_variants(examples, variants, tick), [*surveys.values()][-1]))
+    conclude("artifacts", about(runner.bundle, len(by_woman(examples))), sections, out)
+
+
+@app.command()
+def generator(
+    manifest: options.Labelled,
+    out: Report,
+    bundle: BundleFolder = SHIPPED_BUNDLE,
+    features: Annotated[str, typer.Option(help="A timm classifier.")] = "inception_v3.tv_in1k",
+    checkpoints: Annotated[
+        Path | None, typer.Option(help="The bundle's run, for StyleGAN2's free samples and path length.")
+    ] = None,
+    run: options.Records = options.RUN,
+) -> None:
+    """FID, KID, precision and recall, inception score, path length, MS-SSIM and PSNR."""
+    from bilatera_training.audit.generators import generator_sections
+    from bilatera_training.audit.likeness import Features
+    from bilatera_training.experiments.projections import recipe_behind
+
+    examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
+    recipe = recipe_behind(runner, checkpoints) if checkpoints else None
+    library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+    with measuring.counting() as tick:
+        sections = generator_sections(library, runner, Features(features), recipe, tick)
+    conclude("generator", about(runner.bundle, len(by_woman(examples))), sections, out)
+
+
+@app.command("bundle")
+def whole_bundle(
+    manifest: options.Labelled,
+    out: Report,
+    bundle: BundleFolder = SHIPPED_BUNDLE,
+    split: options.Women = Split.TEST,
+    women: WomenCount = 40,
+    run: options.Records = options.RUN,
+    device: options.Where = Device.CPU,
+) -> None:
+    """The gate for a new bundle. Exits with 1 if it is past a limit, and with 2 for a wrong call."""
+    from bilatera_training.audit.gate import gate
+    from bilatera_training.experiments.simulation import simulation_figures
+
+    examples, runner = measuring.held_out(manifest, bundle, split, run)
+    check_device(runner.bundle, device)
+    library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+    if not library.examples:
+        raise InputError("no image shows a breast; check the manifest")
+    plain = measuring.score(some_women(examples, women), runner.bundle, device, "Screening")
+    with measuring.counting() as tick:
+        found, simulation = survey(library, runner, tick), simulation_figures(library, runner, tick)
+        insertions = insert_into_stages(plain, runner.bundle, device, tick)
+    limits = gate(insertions, found, simulation)
+    sections = [limits, stage_bias(insertions, plain), incidence({"the bundle's": found})]
+    conclude("bundle", about(runner.bundle, len(by_woman(examples))), sections, out)
+    if failed := [row["check"] for row in limits.rows if not row["passed"]]:
+        typer.echo(f"Past its limit: {'; '.join(map(str, failed))}", err=True)
+        raise typer.Exit(1)

@@ -1,0 +1,111 @@
+"""StyleGAN2 with adaptive augmentation, for one class or conditional on two. Only the bias audit uses it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bilatera.inference.signatures import Model
+from bilatera_training.data.library import Library
+from bilatera_training.data.manifest import Split
+from bilatera_training.networks.stylegan2 import Discriminator, Mapping, Synthesis
+from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy
+
+_RATE = 0.005
+_R1_EVERY = 8
+_TARGET_OVERFIT = 0.6
+_IMAGES_TO_FULL_AUGMENTATION = 20_000
+
+
+@dataclass(frozen=True)
+class SamplerPreset:
+    shape: tuple[int, int]
+    widths: tuple[int, ...]
+    latent: int
+    batch: int
+
+
+class _Generator(nn.Module):
+    def __init__(self, preset: SamplerPreset) -> None:
+        super().__init__()
+        self.classes = nn.Embedding(2, preset.latent)
+        self.mapping = Mapping(preset.latent, 2)
+        self.synthesis = Synthesis(preset.shape, preset.widths, preset.latent)
+
+    def forward(self, labels: Tensor) -> Tensor:
+        embedded = self.classes(labels)
+        images: Tensor = self.synthesis(self.mapping(torch.randn_like(embedded) + embedded))
+        return images
+
+
+class SamplerRecipe(Recipe[SamplerPreset]):
+    """Set `images` and `labels` before training."""
+
+    name = "sampler"
+    splits = (Split.TRAIN,)
+    presets = {  # noqa: RUF012
+        "compact": SamplerPreset((64, 48), (48, 48, 32, 16, 8), 64, 8),
+        "paper": SamplerPreset((256, 256), (*[512] * 4, 256, 128, 64), 512, 32),
+    }
+    images: Tensor
+    labels: Tensor
+    augmentation: Tensor
+    """The chance of each augmentation, which rises while the discriminator overfits."""
+
+    def __init__(self, preset: SamplerPreset, *, pretrained: bool) -> None:
+        super().__init__(preset, pretrained=pretrained)
+        self.generator = _Generator(preset)
+        self.discriminator = Discriminator(preset.shape, preset.widths, classes=2)
+        self.average = frozen_copy(self.generator)
+        self.register_buffer("augmentation", torch.tensor(0.0))
+        for part in ("generator", "discriminator"):
+            weights = self.get_submodule(part).parameters()
+            self.optimisers[part] = torch.optim.Adam(weights, betas=(0.0, 0.99), fused=True)
+
+    def prepare(self, library: Library, run: Path) -> None:
+        self.images, self.labels = self.images.to(self.device), self.labels.to(self.device)
+
+    def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        chosen = torch.randint(len(self.images), (self.preset.batch,))
+        real, labels = (
+            self.images[chosen].requires_grad_(rng.integers(_R1_EVERY).item() == 0),
+            self.labels[chosen],
+        )
+        fake, rate = self.generator(labels), _RATE * min(1, 3.1 - 3 * progress)
+        on_real = self._judged(real, labels, warp=not real.requires_grad)
+        critic = F.softplus(-on_real).mean() + F.softplus(self._judged(fake.detach(), labels)).mean()
+        if real.requires_grad:
+            (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
+            critic = critic + _R1_EVERY * 0.02 * slope.square().sum(dim=(1, 2, 3)).mean()
+        losses = {"discriminator": self.descend("discriminator", critic, rate)}
+        losses["generator"] = self.descend("generator", F.softplus(-self._judged(fake, labels)).mean(), rate)
+        overfit = (on_real.detach().sign().mean() - _TARGET_OVERFIT).sign()
+        self.augmentation.add_(overfit * len(real) / _IMAGES_TO_FULL_AUGMENTATION).clamp_(0, 0.8)
+        follow(self.average, self.generator, 0.99 if progress > 0.1 else 0.5)
+        return losses
+
+    def servables(self) -> dict[Model, Servable]:
+        return {}
+
+    @torch.no_grad()
+    def sample(self, labels: Tensor) -> Tensor:
+        return torch.cat(
+            [self.average(part.to(self.device)).clamp(0, 1).cpu() for part in torch.split(labels, 32)]
+        )
+
+    def _judged(self, images: Tensor, labels: Tensor, *, warp: bool = True) -> Tensor:
+        """R1 needs a second derivative, which a warp does not have."""
+        count = len(images)
+        on = torch.rand(5, count, device=self.device) < self.augmentation
+        gain, lift, zoom, down, across = torch.randn(5, count, device=self.device) * on
+        images = images * (0.25 * gain).exp().view(-1, 1, 1, 1) + 0.1 * lift.view(-1, 1, 1, 1)
+        if warp:
+            moves = torch.eye(2, 3, device=self.device) * (0.12 * zoom).exp().view(-1, 1, 1)
+            moves[:, :, 2] = 0.15 * torch.stack([across, down], dim=1)
+            grid = F.affine_grid(moves, list(images.shape), align_corners=False)
+            images = F.grid_sample(images, grid, align_corners=False)
+        logits: Tensor = self.discriminator(images).gather(1, labels[:, None])
+        return logits
