@@ -151,3 +151,15 @@ def test_a_real_breast_survives_a_tight_crop_and_a_glaring_label(mammograms, nam
     assert find_breast(cropped, SPACING).area_mm2 == pytest.approx(area, rel=0.02)
     image[20:150, -70:-10] = 16 * image.max()
     assert find_breast(image, SPACING).area_mm2 == pytest.approx(area, rel=0.02)
+
+
+@pytest.mark.parametrize("grey", [0.5, 1])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_flat_frame_changes_no_pixel_and_moves_the_way_back_by_its_width(grey, transposed):
+    stored = MLO.T if transposed else MLO
+    plain, framed = (
+        find_breast(image, SPACING, transposed=transposed).frame(CANVAS)
+        for image in (stored, np.pad(stored, ((5, 5), (12, 12)), constant_values=grey))
+    )
+    assert np.array_equal(framed.pixels, plain.pixels)
+    assert framed.point_to_stored(250, 60) == pytest.approx(np.add(plain.point_to_stored(250, 60), (5, 12)))

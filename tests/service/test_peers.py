@@ -34,7 +34,8 @@ def test_prometheus_scrapes_the_gateway_and_every_worker_process(service):
         ) as reply:
             return [float(series["value"][1]) for series in json.load(reply)["data"]["result"]]
 
-    jobs = [service.submit() for _ in range(4)] + [service.submit(service.study(QualityControlImage="YES"))]
+    jobs = [service.submit() for _ in range(3)] + [service.submit(service.study("L-MLO R-MLO"))]
+    jobs.append(service.submit(service.study(QualityControlImage="YES")))
     until(lambda: query('bilatera_queue_depth{queue="batch"}') == [5])
     assert query('bilatera_queue_oldest_age_seconds{queue="batch"}')[0] > 0
     service.start_worker(concurrency=2)
@@ -45,9 +46,11 @@ def test_prometheus_scrapes_the_gateway_and_every_worker_process(service):
         'sum(bilatera_studies_total{outcome="refused",refusal="no usable image"})': 1,
         'sum(bilatera_studies_total{outcome="failed"})': 0,
         'sum(bilatera_stage_seconds_count{stage="report"})': 5,
-        'sum(bilatera_score_count{stage="anomaly"})': 4,
+        'sum(bilatera_score_count{stage="anomaly"})': 5,
+        "sum(bilatera_simulations_total)": 2,
         'sum(bilatera_turnaround_seconds_count{queue="batch"})': 5,
         'sum(bilatera_rpcs_total{method="SubmitStudy",code="OK"})': 5,
+        'sum(bilatera_simulation_artifacts_total{kind="checkerboard"})': 0,
         "sum(bilatera_queue_depth)": 0,
         f'sum(bilatera_bundle_info{{sha256="{Bundle.load().sha256}"}})': 2,
     }

@@ -103,7 +103,7 @@ def test_two_processes_draw_their_own_batches_and_take_the_mean_step(tmp_path):
 
 def test_a_gan_trains_under_torchrun_and_goes_on_alone(manifest, tmp_path):
     options = ["train", "simulator", "--manifest", manifest, "--run", tmp_path, "--threads", 1]
-    assert torchrun("-m", "bilatera", *options, "--steps", 2).count("on 2 x cpu from step 0") == 1
+    assert torchrun("-m", "--", "bilatera", *options, "--steps", 2).count("on 2 x cpu from step 0") == 1
     assert "on 1 x cpu from step 2" in bilatera(*options, "--steps", 3).stdout
 
 

@@ -61,7 +61,7 @@ def _checkerboard(image: Image) -> Mask:
     for down, across in _LATTICE:
         turned = detail * np.outer(np.exp(2j * np.pi * down * rows), np.exp(2j * np.pi * across * columns))
         coherent = _blurred(turned.real, 5) ** 2 + _blurred(turned.imag, 5) ** 2
-        found |= (coherent > (0.2 if 0.5 in (down, across) else 0.075) * power) & (coherent > 0.004**2)
+        found |= (coherent > (0.2 if 0.5 in (down, across) else 0.075) * power) & (coherent > 0.003**2)
     return _larger_than(found & inside, 30)
 
 

@@ -1,6 +1,6 @@
 """Removes what frames a mammogram: padding around it, and film borders and collimator edges on it.
 
-The functions take levels in which 0 is the darkest and 1 the brightest part of the image.
+`levels` have 0 for the darkest and 1 for the brightest part of the image.
 """
 
 import cv2
@@ -12,6 +12,24 @@ from bilatera.imaging.types import Image
 _SLOPES = sorted(np.linspace(-0.036, 0.036, 13).tolist(), key=abs)
 _WHITE, _GREY = 0.6, 0.15
 _GAP = 4
+
+
+def inside_flat_frame(stored: Image) -> tuple[slice, slice]:
+    """The rows and columns within a frame of one exact level, such as software draws around an image.
+
+    Cut off before anything is resampled, it leaves the very pixels of the image without it. Opposite
+    sides go together, so the air in front of a breast stays.
+    """
+    level = stored[0, 0]
+
+    def depth(lines: Image) -> int:
+        flat = (n for n in range(len(lines) // 4) if np.any(lines[[n, -1 - n]] != level))
+        return next(flat, 0)
+
+    down, across = depth(stored), depth(stored.T)
+    if not down or not across:
+        down = across = 0
+    return np.s_[down : stored.shape[0] - down, across : stored.shape[1] - across]
 
 
 def without_padding(levels: Image) -> Image:

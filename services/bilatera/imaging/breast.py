@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from bilatera.errors import InputError
+from bilatera.imaging.borders import inside_flat_frame
 from bilatera.imaging.frame import Affine, Canvas, Frame, scaling, warp
 from bilatera.imaging.mask import MASK_SPACING_MM, breast_mask, eroded
 from bilatera.imaging.types import Image, Mask
@@ -71,6 +72,8 @@ def find_breast(
     head's end then comes last (`upside_down`). Raises `InputError` where the image shows no breast.
     """
     stored_shape = stored.shape[0], stored.shape[1]
+    down, across = inside_flat_frame(stored)
+    stored, framed = stored[down, across], np.array([[1, 0, across.start], [0, 1, down.start], [0, 0, 1]])
     if transposed:
         stored, spacing_mm = stored.T, spacing_mm[::-1]
     rows, columns = stored.shape
@@ -102,7 +105,7 @@ def find_breast(
         pixels=_normalised(fine[box], _inner_tissue(coarse, outline)) * mask[box],
         mask=mask[box].copy(),
         spacing_mm=(field_mm[0] / fine.shape[0], field_mm[1] / fine.shape[1]),
-        stored_from_pixels=turned @ scaling(fine.shape, stored.shape) @ cropped,
+        stored_from_pixels=framed @ turned @ scaling(fine.shape, stored.shape) @ cropped,
         stored_shape=stored_shape,
         chest_wall_right=mirrored,
     )

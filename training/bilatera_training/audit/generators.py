@@ -22,7 +22,7 @@ from bilatera_training.data.manifest import Example, Label
 from bilatera_training.evaluation.statistics import mean, numbered
 from bilatera_training.recipes.anomaly import AnomalyRecipe
 
-_FEWEST_IMAGES = 8
+_FEWEST_IMAGES = 4
 _PATH_STEP, _PATHS = 1e-2, 200
 
 
@@ -35,9 +35,10 @@ def generator_sections(
 ) -> list[Section]:
     """With `recipe`, StyleGAN2 also draws freely, which a bundle cannot."""
     pairs = [pair for pair in library.pairs() if {example.label for example in pair} == {Label.NORMAL}]
-    if len(pairs) < _FEWEST_IMAGES:
-        raise InputError(f"it takes {_FEWEST_IMAGES} images of women with two normal breasts; add some")
     women, sets, paired, pictures = numbered(own.woman_key for own, _ in pairs), list[Row](), list[Row](), []
+    first = torch.from_numpy(women % 2 == 0)
+    if min(first.sum(), (~first).sum()) < _FEWEST_IMAGES:
+        raise InputError(f"it takes {2 * _FEWEST_IMAGES} images of women with two normal breasts; add some")
     torch.manual_seed(0)
     for model in (Model.SIMULATOR, Model.PROJECTOR):
         real, other = _frames(library, pairs, runner.bundle.canvas(model))
@@ -50,19 +51,20 @@ def generator_sections(
             paired.append(Row(images=name) | _paired(images, real, women))
         if recipe and model is Model.PROJECTOR:
             made["StyleGAN2 samples"] = torch.cat([(free := _Free(recipe))(free.sample(1)) for _ in pairs])
-        of_real, logits = features(real, tick)
-        first, spacing = torch.from_numpy(women % 2 == 0), f"{runner.bundle.canvas(model).spacing_mm:g} mm"
-        if min(first.sum(), (~first).sum()) >= _FEWEST_IMAGES / 2:
-            floor = likeness(of_real[first], of_real[~first], logits[~first], inception=features.is_inception)
-            sets.append(Row(images=f"real at {spacing}, half against half", count=int(first.sum())) | floor)
+        spacing = f"{runner.bundle.canvas(model).spacing_mm:g} mm"
         pictures.append(Picture.of(f"Real, {spacing}", tiled(list(real[:6, 0].numpy()))))
-        for name, images in made.items():
-            figures = likeness(of_real, *features(images, tick), inception=features.is_inception)
-            sets.append(Row(images=name, count=len(images)) | figures)
-            pictures.append(Picture.of(f"SIMULATED: {name}", tiled(list(images[:6, 0].numpy()))))
+        pictures += [
+            Picture.of(f"SIMULATED: {name}", tiled(list(one[:6, 0].numpy()))) for name, one in made.items()
+        ]
+        # Against the women whom it was drawn from, a generator that copied its input would be perfect.
+        reference, _ = features(real[first], tick)
+        for name, images in ({f"real, {spacing}": real} | made).items():
+            figures = likeness(reference, *features(images[~first], tick), inception=features.is_inception)
+            sets.append(Row(images=name, count=int((~first).sum())) | figures)
     method = (
-        f"Features of timm's {features.name}. The Fréchet distance rises as sets get smaller, and published "
-        "FIDs use other weights, so compare only these rows. An SD is over subsets."
+        f"Features of timm's {features.name}. Half of the women give the real images, and the other half "
+        "each row's. The Fréchet distance rises as sets get smaller, and published FIDs use other weights, "
+        "so compare only these rows. An SD is over subsets."
     )
     sections = [
         Section(title="As sets", method=method, rows=sets, pictures=pictures),

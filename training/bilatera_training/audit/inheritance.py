@@ -1,6 +1,7 @@
 """Mikolajczyk et al.'s experiment: does a classifier that learns from a GAN lean harder on a shortcut?"""
 
 import copy
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,6 +58,9 @@ def inheritance(
         (sets[split].planted(), sets[split].labels) for split in (Split.TRAIN, Split.VALIDATION)
     )
     device, labels = torch.device("cuda" if torch.cuda.is_available() else "cpu"), real[1]
+
+    # Other images or another budget must not take up a finished GAN.
+    run /= f"{name}-{preset.steps}-{hashlib.sha256(real[0].tobytes()).hexdigest()[:12]}"
 
     def sampled(folder: str, chosen: Array) -> Array:
         gan, history = loop.open_run(SamplerRecipe, run / folder, preset=name, seed=0, device=device)

@@ -1,7 +1,6 @@
 """Counterfactual insertion into real studies, through the whole of `screen_study`."""
 
 import hashlib
-import math
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -89,7 +88,8 @@ def stage_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Section:
     return Section(
         title="Counterfactual insertion",
         method=f"Each of {MASKS} masks goes into every view, at a place of its own. An insertion is one "
-        "breast under one mask. An unvalidated stage's threshold is that of 90% specificity here.",
+        "breast under one mask. An unvalidated stage's threshold is that of 90% specificity here, which takes ten "
+        "negative breasts.",
         rows=[
             Row(stage=stage, artifact=kind, threshold=one.threshold) | one.row()
             for (stage, kind), one in insertions.items()
@@ -106,11 +106,12 @@ def _threshold(breasts: Sequence[ScoredBreast], bundle: Bundle, stage: Stage) ->
     if breasts and (earned := bundle.manifest.stages[stage].earned):
         return earned.threshold
     clear = [b for b in breasts if (b.image.label.clear if b.positive is None else not b.positive)]
-    if len(clear) < 2:
+    if len(clear) * (1 - DEFAULT_SPECIFICITY) < 1 - 1e-9:
         return None
     # Midway between two scores, since one that lay on the threshold would switch at any change at all.
-    unflagged = min(math.ceil(DEFAULT_SPECIFICITY * len(clear)), len(clear) - 1)
-    return float(np.sort(_scores(clear))[unflagged - 1 : unflagged + 1].mean())
+    scores = _scores(clear)
+    below = np.quantile(scores, DEFAULT_SPECIFICITY, method="inverted_cdf")
+    return float(below + scores[scores > below].min(initial=1)) / 2
 
 
 def _used(exam: ScoredExam) -> tuple[Example, ...]:

@@ -30,7 +30,9 @@ def import_data(
     dataset: options.Dataset = "site",
     hold_out_pairs: Annotated[
         bool,
-        typer.Option("--hold-out-pairs", help="Test on every woman with cancer and both sides, for occult."),
+        typer.Option(
+            "--hold-out-pairs", help="Test occult on the training women with cancer and both sides too."
+        ),
     ] = False,
     out: options.NewManifest = options.MANIFEST,
 ) -> None:

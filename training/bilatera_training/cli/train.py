@@ -56,7 +56,7 @@ def train(
 ) -> None:
     """Train one model, or go on from its checkpoint. It uses CUDA where there is one.
 
-    For several GPUs: torchrun --standalone --nproc-per-node gpu -m bilatera train MODEL
+    For several GPUs: torchrun --standalone --nproc-per-node gpu -m -- bilatera train MODEL
     """
     if not (kind := RECIPES.get(model.replace("_", "-"))):
         raise typer.BadParameter(f"MODEL is one of {', '.join(RECIPES)}")

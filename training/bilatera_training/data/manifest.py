@@ -61,7 +61,7 @@ class NodeBox(NamedTuple):
 
 class Split(StrEnum):
     GENERATOR = "generator"
-    """Normal women for the simulator and StyleGAN2. No later model is fitted or scored on them."""
+    """Normal women for the simulator and StyleGAN2. No model is scored on them."""
     TRAIN = "train"
     VALIDATION = "validation"
     TEST = "test"

@@ -24,11 +24,11 @@ def with_splits(examples: Iterable[Example]) -> list[Example]:
 
 
 def with_pairs_held_out(examples: Iterable[Example]) -> list[Example]:
-    """Move to test the validation women, and the few women who have cancer and both sides."""
+    """Move to test the training women who have cancer and both sides, of whom public sets have few."""
     split = []
     for images in by_woman(examples).values():
         paired = {image.side for image in images} == {*Side} and any(i.label is Label.CANCER for i in images)
-        moves = paired or images[0].split is Split.VALIDATION
+        moves = paired and images[0].split is Split.TRAIN
         split += [replace(image, split=Split.TEST) if moves else image for image in images]
     return split
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from bilatera.dicom.views import ViewChoice
+from bilatera.errors import InputError
 from bilatera.imaging.types import Side
 from bilatera.intake.load import load_study
 from bilatera.stages.reading import NotAssessable, Reading
@@ -35,6 +36,8 @@ def score_variants(
                     cancer = image.label is Label.CANCER
                     scored[name].append(Case(reading.score, cancer, image.woman_key, image.stratum))
         on_exam()
+    if not scored:
+        raise InputError("no labelled breast has a score; the classifiers need women with both sides")
     return scored
 
 

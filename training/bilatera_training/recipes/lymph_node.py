@@ -63,11 +63,16 @@ class NodeRecipe(Recipe[NodePreset]):
 
     def prepare(self, library: Library, run: Path) -> None:
         self.library = library
-        # Where some views have boxes, the others add little: their axillae hold nodes that nobody marked.
-        self.views = [e for e in library.examples if e.view is View.MLO and e.node_boxes is not None] or [
+        # Of a data set with boxes, the views without add little: they hold nodes that nobody marked.
+        boxed = {e.dataset for e in library.examples if e.node_boxes is not None}
+        self.views = [
             e
             for e in library.examples
-            if e.view is View.MLO and e.label.clear and e.nodes is not Nodes.SUSPICIOUS
+            if e.view is View.MLO
+            and (
+                e.node_boxes is not None
+                or (e.dataset not in boxed and e.label.clear and e.nodes is not Nodes.SUSPICIOUS)
+            )
         ]
         self.with_nodes = [
             e for e in self.views if any(b.kind is not BoxKind.UNSURE for b in e.node_boxes or ())

@@ -1,6 +1,7 @@
 """StyleGAN2 with adaptive augmentation, for one class or conditional on two. Only the bias audit uses it."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -75,13 +76,14 @@ class SamplerRecipe(Recipe[SamplerPreset]):
             self.labels[chosen],
         )
         fake, rate = self.generator(labels), _RATE * min(1, 3.1 - 3 * progress)
-        on_real = self._judged(real, labels, warp=not real.requires_grad)
-        critic = F.softplus(-on_real).mean() + F.softplus(self._judged(fake.detach(), labels)).mean()
+        judged = partial(self._judged, labels=labels, warp=not real.requires_grad)
+        on_real = judged(real)
+        critic = F.softplus(-on_real).mean() + F.softplus(judged(fake.detach())).mean()
         if real.requires_grad:
             (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
             critic = critic + _R1_EVERY * 0.02 * slope.square().sum(dim=(1, 2, 3)).mean()
         losses = {"discriminator": self.descend("discriminator", critic, rate)}
-        losses["generator"] = self.descend("generator", F.softplus(-self._judged(fake, labels)).mean(), rate)
+        losses["generator"] = self.descend("generator", F.softplus(-judged(fake)).mean(), rate)
         overfit = (on_real.detach().sign().mean() - _TARGET_OVERFIT).sign()
         self.augmentation.add_(overfit * len(real) / _IMAGES_TO_FULL_AUGMENTATION).clamp_(0, 0.8)
         follow(self.average, self.generator, 0.99 if progress > 0.1 else 0.5)
@@ -96,7 +98,7 @@ class SamplerRecipe(Recipe[SamplerPreset]):
             [self.average(part.to(self.device)).clamp(0, 1).cpu() for part in torch.split(labels, 32)]
         )
 
-    def _judged(self, images: Tensor, labels: Tensor, *, warp: bool = True) -> Tensor:
+    def _judged(self, images: Tensor, labels: Tensor, *, warp: bool) -> Tensor:
         """R1 needs a second derivative, which a warp does not have."""
         count = len(images)
         on = torch.rand(5, count, device=self.device) < self.augmentation

@@ -5,19 +5,20 @@ from typing import Annotated
 
 import typer
 
-from bilatera.batch.machine import check_device, cores
+from bilatera.batch.machine import check_device
 from bilatera.cli.options import BundleFolder
 from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.runner import Device
+from bilatera.inference.runner import Device, Runner
 from bilatera.inference.signatures import Model
 from bilatera_training.audit.artifacts import detector_checks, incidence, survey
 from bilatera_training.audit.impact import impact
+from bilatera_training.audit.report import Section
 from bilatera_training.audit.stage_bias import insert_into_stages, some_women, stage_bias
 from bilatera_training.cli import measuring, options
 from bilatera_training.cli.audit.common import Report, WomenCount, about, conclude
-from bilatera_training.data.manifest import Split, by_woman, read_manifest
+from bilatera_training.data.manifest import Example, Split, by_woman, read_manifest
 from bilatera_training.experiments.variants import score_variants
 
 app = typer.Typer()
@@ -32,28 +33,45 @@ def artifacts(
         list[Path] | None, typer.Option(help="A run whose simulator to compare; repeat it for more.")
     ] = None,
     classifier: Annotated[
-        list[Path] | None, typer.Option(help="A run with a fused classifier; give fused, real and simulated.")
+        list[Path] | None,
+        typer.Option(help="A run with a classifier. The last is the reference: fused, real, simulated."),
     ] = None,
     run: options.Records = options.RUN,
 ) -> None:
     """Find the four kinds of artifact in the simulated images of the test women."""
-    examples = measuring.chosen(read_manifest(manifest), Split.TEST)
-    runner = LocalRunner(Bundle.load(bundle), threads=cores())
-    others, variants = {}, None
-    if simulator or classifier:
-        from bilatera_training.experiments.classifiers import classifier_variants, simulator_runners
+    if classifier and simulator:
+        raise typer.BadParameter("give --simulator and --classifier in separate calls")
+    if classifier:
+        examples = measuring.chosen(read_manifest(manifest), Split.TEST)
+        sections = _within_artifacts(examples, classifier, run)
+        subject = f"The simulator in {classifier[-1]}, on {len(by_woman(examples))} women."
+    else:
+        examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
+        runners: dict[str, Runner] = {"the bundle's": runner}
+        if simulator:
+            from bilatera_training.experiments.classifiers import simulator_runners
 
-        others = simulator_runners([*(simulator or ()), *(classifier or ())[-1:]], examples, runner)
-        variants = classifier_variants(classifier, examples, runner) if classifier else None
-    library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+            runners |= simulator_runners(simulator, examples, runner)
+        library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+        with measuring.counting() as tick:
+            surveys = {name: survey(library, one, tick) for name, one in runners.items()}
+            sections = [
+                detector_checks(library, runner.bundle.canvas(Model.SIMULATOR), tick),
+                incidence(surveys),
+            ]
+        subject = about(runner.bundle, len(by_woman(examples)))
+    conclude("artifacts", subject, sections, out)
+
+
+def _within_artifacts(examples: list[Example], runs: list[Path], run: Path) -> list[Section]:
+    from bilatera_training.experiments.classifiers import classifier_variants, simulator_runners
+
+    base = LocalRunner(Bundle.load())
+    ((name, runner),) = simulator_runners(runs[-1:], examples, base).items()
+    variants = classifier_variants(runs, examples, base)
     with measuring.counting() as tick:
-        surveys = {
-            name: survey(library, one, tick) for name, one in ({"the bundle's": runner} | others).items()
-        }
-        sections = [detector_checks(library, runner.bundle.canvas(Model.SIMULATOR), tick), incidence(surveys)]
-        if variants:
-            sections.append(impact(score_variants(examples, variants, tick), [*surveys.values()][-1]))
-    conclude("artifacts", about(runner.bundle, len(by_woman(examples))), sections, out)
+        found = survey(measuring.library(examples, runner.bundle, Model.SIMULATOR, run), runner, tick)
+        return [incidence({name: found}), impact(score_variants(examples, variants, tick), found)]
 
 
 @app.command()
@@ -105,7 +123,9 @@ def whole_bundle(
         insertions = insert_into_stages(plain, runner.bundle, device, tick)
     limits = gate(insertions, found, simulation)
     sections = [limits, stage_bias(insertions, plain), incidence({"the bundle's": found})]
-    conclude("bundle", about(runner.bundle, len(by_woman(examples))), sections, out)
+    subject = about(runner.bundle, len(by_woman(examples)))
+    inserted = len({exam.images[0].woman_key for exam in plain})
+    conclude("bundle", f"{subject} Artifacts were inserted into {inserted} of them.", sections, out)
     if failed := [row["check"] for row in limits.rows if not row["passed"]]:
-        typer.echo(f"Past its limit: {'; '.join(map(str, failed))}", err=True)
+        typer.echo(f"Past its limit, or without cases: {'; '.join(map(str, failed))}", err=True)
         raise typer.Exit(1)
