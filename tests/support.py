@@ -87,11 +87,13 @@ def write_manifest(path, rows):
     return path
 
 
-def edited_bundle(source, folder, **stages):
-    """A test-only copy of a bundle, with made-up entries for some stages."""
+def edited_bundle(source, folder, *, fixed_sizes=False, **stages):
+    """A test-only copy of a bundle, with made-up entries for some stages and the rest unvalidated."""
     shutil.copytree(source, folder)
     manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["stages"].update(stages)
+    manifest["stages"] = {stage: {} for stage in manifest["stages"]} | stages
+    for model in manifest["models"].values() if fixed_sizes else ():
+        del model["cell"]
     (folder / "manifest.json").write_text(json.dumps(manifest | {"name": "test-only"}))
     return folder
 

@@ -54,11 +54,8 @@ def test_a_mixed_batch_gives_a_row_and_a_folder_for_every_study(tmp_path, clean)
         next(row for row in rows if row["status"] == status) for status in ("screened", "partial")
     )
     assert {name: float(whole[name]) for name in scores(clean.result)} == scores(clean.result)
-    assert (whole["priority"], whole["occult_left_flag"], whole["occult_left_standing"]) == (
-        "",
-        "",
-        "unvalidated",
-    )
+    assert (whole["occult_left_flag"], whole["occult_left_standing"]) == ("", "unvalidated")
+    assert (whole["lesion_left_flag"], float(whole["priority"])) == ("lesion", clean.result.priority)
     assert (single["occult_left"], single["occult_left_standing"]) == ("", "not assessable")
 
     result = json.loads((out / UID / "result.json").read_text())

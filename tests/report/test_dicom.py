@@ -43,14 +43,14 @@ def objects(tmp_path, runner):
     return objects
 
 
-def validated(folder, threshold, stages=STAGES):
+def validated(folder, threshold, stages=STAGES, **options):
     entries = dict.fromkeys(stages, made_up_validation(threshold))
-    return LocalRunner(Bundle.load(edited_bundle(SHIPPED_BUNDLE, folder / "bundle", **entries)))
+    return LocalRunner(Bundle.load(edited_bundle(SHIPPED_BUNDLE, folder / "bundle", **options, **entries)))
 
 
-def test_unvalidated_stages_draw_nothing_and_never_succeed(objects):
+def test_unvalidated_stages_draw_nothing_and_never_succeed(objects, tmp_path):
     study = phantom()
-    result, made = objects(study)
+    result, made = objects(study, validated(tmp_path, 0, []))
     assert set(made) == {"cad-sr", "tid1500", "summary"}
     cad = made["cad-sr"]
     assert coded(cad, "CAD Processing and Findings Summary") == ["No algorithms succeeded; without findings"]
@@ -105,7 +105,7 @@ def test_a_peak_is_marked_at_its_stored_pixel(objects, tmp_path, mirrored):
         column = image.Columns - 1 - column
     else:
         with_pixels(image, pixels)
-    _, made = objects(study, Planted(validated(tmp_path, 0.4, ["anomaly"])))
+    _, made = objects(study, Planted(validated(tmp_path, 0.4, ["anomaly"], fixed_sizes=True)))
 
     ((algorithm, marked, *point),) = cad_marks(made["cad-sr"])
     assert (algorithm, marked) == ("Bilatera anomaly", image.SOPInstanceUID)

@@ -24,9 +24,15 @@ def service(bare):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
+def shared_settings():
+    return {}
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, shared_settings):
     """Redis, a gateway and a worker, shared by a module's tests."""
     service = Service(tmp_path_factory.mktemp("service"))
+    service.settings |= shared_settings
     try:
         service.start_redis()
         service.start_gateway()

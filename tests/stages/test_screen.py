@@ -36,14 +36,21 @@ def swapped(values):
     }
 
 
-def test_every_stage_scores_both_breasts_as_unvalidated_and_flags_nothing(clean):
-    assert clean.result.status == pb.STUDY_STATUS_SCREENED
-    assert (len(scores(clean.result)), clean.result.HasField("priority")) == (8, False)
-    for stage in clean.result.stages:
-        for breast in (stage.left, stage.right):
-            assert 0 <= breast.score <= 1
-            assert breast.standing == pb.STANDING_UNVALIDATED
-            assert not breast.HasField("flagged")
+def test_every_stage_scores_both_breasts_and_only_the_validated_ones_flag(clean):
+    assert (clean.result.status, len(scores(clean.result))) == (pb.STUDY_STATUS_SCREENED, 8)
+    assert all(0 <= score <= 1 for score in scores(clean.result).values())
+    occult, anomaly, nodes, lesion = clean.result.stages
+    for breast in (occult.left, occult.right, nodes.left, nodes.right):
+        assert (breast.standing, breast.HasField("flagged")) == (pb.STANDING_UNVALIDATED, False)
+    for stage in (anomaly, lesion):
+        assert (stage.left.flagged, stage.right.flagged) == (True, False)
+        assert stage.right.standing == pb.STANDING_VALIDATED
+
+
+def test_a_bundle_of_fixed_sizes_with_no_validation_gives_scores_and_no_priority(study, tmp_path):
+    bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", fixed_sizes=True))
+    result = screen_study(study, LocalRunner(bundle)).result
+    assert (len(scores(result)), result.HasField("priority")) == (8, False)
 
 
 def test_the_findings_raise_the_left_scores(clean, screen):

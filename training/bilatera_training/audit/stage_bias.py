@@ -88,8 +88,8 @@ def stage_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Section:
     return Section(
         title="Counterfactual insertion",
         method=f"Each of {MASKS} masks goes into every view, at a place of its own. An insertion is one "
-        "breast under one mask. An unvalidated stage's threshold is that of 90% specificity here, which takes ten "
-        "negative breasts.",
+        "breast under one mask. An unvalidated stage's threshold is that of 90% specificity here, "
+        "which takes ten negative breasts.",
         rows=[
             Row(stage=stage, artifact=kind, threshold=one.threshold) | one.row()
             for (stage, kind), one in insertions.items()
