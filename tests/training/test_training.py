@@ -138,7 +138,9 @@ def test_every_phase_steps_in_mixed_precision(run, manifest, monkeypatch, name):
     recipe.prepare(
         Library([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
     )
-    for progress in {"anomaly": (0.15, 0.9), "occult": (0.1, 0.9)}.get(name, (0.5,)):
+    for progress in {"anomaly": (0.15, 0.9), "occult": (0.1, 0.9), "lesion": (0.1, 0.7, 0.9)}.get(
+        name, (0.5,)
+    ):
         assert np.isfinite(list(recipe.step(np.random.default_rng(0), progress).values())).all()
 
 

@@ -1,11 +1,11 @@
-"""The anomaly head and the lesion detector: one ConvNeXt design, for a breast of any size."""
+"""The anomaly head and the lesion detector, which take a breast of any size."""
 
 import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bilatera_training.networks.detectors import CELL, smoothed, strongest_cells
+from bilatera_training.networks.detectors import CELL, Detector, smoothed, strongest_cells
 
 _TRUNK = "convnext_tiny.fb_in22k"
 _AIR_LOGIT = -8.0
@@ -44,13 +44,24 @@ class TissueDetector(nn.Module):
             features = features + self.difference(smoothed(channels[:, 1:]) * 16)
         features = third(smoothed(second(smoothed(features)))).permute(0, 2, 3, 1)
         with torch.autocast(image.device.type, enabled=False):
-            logits = self.cells(self.norm(features.float())).permute(0, 3, 1, 2)
-            return torch.lerp(torch.full_like(logits, _AIR_LOGIT), logits, _tissue_in_cells(image))
+            return _on_tissue(self.cells(self.norm(features.float())).permute(0, 3, 1, 2), image)
 
 
-def _tissue_in_cells(image: Tensor) -> Tensor:
-    """From 0 for air to 1 for a cell that is a quarter tissue. It has no step, so scores have none."""
-    return (4 * F.avg_pool2d((image * 50).clamp(max=1), CELL)).clamp(max=1)
+class SmallDetector(nn.Module):
+    """A ResNet-18 whose every filter learns."""
+
+    def __init__(self, *, pretrained: bool) -> None:
+        super().__init__()
+        self.detector = Detector("resnet18.a1_in1k", 1, pretrained=pretrained)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return _on_tissue(self.detector(image)[0].float(), image)
+
+
+def _on_tissue(logits: Tensor, image: Tensor) -> Tensor:
+    """Air is no lesion. A cell counts in full once a quarter of it is tissue, with no step on the way."""
+    tissue = (4 * F.avg_pool2d((image * 50).clamp(max=1), CELL)).clamp(max=1).float()
+    return torch.lerp(torch.full_like(logits, _AIR_LOGIT), logits, tissue)
 
 
 class AnomalyHead(nn.Module):
@@ -71,21 +82,22 @@ class AnomalyHead(nn.Module):
 
 
 class LesionDetector(nn.Module):
-    """Turns an image alone into a score and a map."""
+    """Turns an image alone into a score and a map: the mean of two detectors that err differently."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, pretrained: bool) -> None:
         super().__init__()
-        self.detector = TissueDetector(compares=False, pretrained=False)
+        self.large = TissueDetector(compares=False, pretrained=False)
+        self.small = SmallDetector(pretrained=pretrained)
 
     def start_from(self, head: AnomalyHead) -> None:
         weights = head.detector.state_dict()
         del weights["difference.weight"]
-        self.detector.load_state_dict(weights)
+        self.large.load_state_dict(weights)
 
-    def logits(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        cells = self.detector(image)
-        return strongest_cells(cells, 3), cells
+    @staticmethod
+    def pooled(cells: Tensor) -> Tensor:
+        return strongest_cells(cells, 3)
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        score, cells = self.logits(image)
-        return score.sigmoid(), cells.sigmoid()
+        cells = (self.large(image) + self.small(image)) / 2
+        return self.pooled(cells).sigmoid(), cells.sigmoid()

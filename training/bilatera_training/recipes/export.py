@@ -39,7 +39,7 @@ from bilatera_training.recipes.recipe import Network, Servable
 
 TOLERANCE = 1e-3
 
-_LARGE_MATRIX = 100_000
+_LARGE = 100_000
 
 
 def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Callable[[str], object]) -> None:
@@ -77,7 +77,7 @@ def with_rounded_weights(network: Network) -> Network:
     """A copy whose weights the file can hold. Biases and norm statistics, few and wide in range, stay."""
     rounded = copy.deepcopy(network).eval().requires_grad_(False)
     for tensor in rounded.state_dict().values():
-        if _is_large_matrix(tensor.shape):
+        if _is_large(tensor.shape):
             steps, scales = _in_steps(tensor.numpy())
             tensor.copy_(torch.from_numpy(steps * scales))
         elif tensor.ndim > 1:
@@ -85,14 +85,14 @@ def with_rounded_weights(network: Network) -> Network:
     return rounded
 
 
-def _is_large_matrix(shape: Sequence[int]) -> bool:
-    return len(shape) == 2 and math.prod(shape) >= _LARGE_MATRIX
+def _is_large(shape: Sequence[int]) -> bool:
+    return len(shape) > 1 and math.prod(shape) >= _LARGE
 
 
-def _in_steps(matrix: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """A byte for each weight, and a scale for each row."""
-    scales = np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-12) / 127
-    return np.rint(matrix / scales).astype(np.int8), scales
+def _in_steps(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """A byte for each weight, and a scale for each output."""
+    scales = np.maximum(np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True), 1e-12) / 127
+    return np.rint(weights / scales).astype(np.int8), scales
 
 
 def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[int, ...]], float]:
@@ -116,10 +116,11 @@ def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[in
     assert program is not None
     content = _packed(program.model_proto)
 
-    # Three images, where two were traced, show that the batch size is free.
-    session, trials = open_session(content, threads=torch.get_num_threads()), [probes]
+    # Two images were traced, so one shows that the batch size is free. A batch takes 20 GB at `paper`.
+    session = open_session(content, threads=torch.get_num_threads())
+    trials = [[probe[None] for probe in one] for one in zip(*probes, strict=True)]
     if servable.cell:
-        trials.append([probe[..., probe.shape[2] // 4 :, : probe.shape[3] // 2] for probe in probes])
+        trials.append([probe[:2, :, probe.shape[2] // 4 :, : probe.shape[3] // 2] for probe in probes])
     shapes, errors = [], []
     for inputs in trials:
         feed = {name: one.contiguous().numpy() for name, one in zip(signature.inputs, inputs, strict=True)}
@@ -159,7 +160,7 @@ def _packed(model: onnx.ModelProto) -> bytes:
     for initializer in graph.initializer:
         if initializer.name in used:
             values, name = numpy_helper.to_array(initializer), initializer.name
-            if values.dtype == np.float32 and _is_large_matrix(values.shape):
+            if values.dtype == np.float32 and _is_large(values.shape):
                 (values, scales), name = _in_steps(values), f"{name}.int8"
                 kept.append(numpy_helper.from_array(scales, f"{name}.scales"))
                 casts += [

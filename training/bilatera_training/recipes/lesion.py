@@ -1,4 +1,7 @@
-"""The detector of visible cancers. It starts as the anomaly head, which has learnt inserted lesions."""
+"""The two detectors of visible cancers, one after the other.
+
+The large one starts as the anomaly head, which has learnt inserted lesions. The small one begins with those.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from pathlib import Path
 
 import torch
 from numpy.random import Generator
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bilatera.errors import InputError
@@ -25,8 +28,8 @@ from bilatera_training.recipes.anomaly import AnomalyRecipe
 from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
 
-_RATE = 1.5e-4
-_REAL_SHARE = 0.8
+_LARGE_UNTIL = 2 / 3
+_SMALL_ON_INSERTED_UNTIL = 0.3
 _UNSEEN_SHARE = 0.15
 
 Source = tuple[tuple[str, str], View]
@@ -50,9 +53,9 @@ class LesionRecipe(Recipe[LesionPreset]):
 
     def __init__(self, preset: LesionPreset, *, pretrained: bool) -> None:
         super().__init__(preset, pretrained=pretrained)
-        self.network = LesionDetector()
+        self.network = LesionDetector(pretrained=pretrained)
         self.average = frozen_copy(self.network)
-        self.optimisers["network"] = adamw(self.network)
+        self.optimisers = {name: adamw(detector) for name, detector in self.network.named_children()}
 
     def start(self, run: Path) -> list[list[str]]:
         anomaly, history = checkpoint.load_finished(AnomalyRecipe, run)
@@ -75,17 +78,28 @@ class LesionRecipe(Recipe[LesionPreset]):
             raise InputError("the train split needs normal breasts and breasts with cancer from one scanner")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        real = rng.random() < _REAL_SHARE
-        loss = self._real_loss(rng) if real else self._inserted_loss(rng)
-        value = self.descend("network", loss, _RATE * warm_cosine(progress))
-        follow(self.average, self.network, 0.998)
-        return {"real" if real else "inserted": value}
+        if progress < _LARGE_UNTIL:
+            rate = 1.5e-4 * warm_cosine(progress / _LARGE_UNTIL)
+            return self._learn("large", rng, real=rng.random() < 0.8, rate=rate, decay=0.998)
+        progress = (progress - _LARGE_UNTIL) / (1 - _LARGE_UNTIL)
+        if progress < _SMALL_ON_INSERTED_UNTIL:
+            return self._learn("small", rng, real=False, rate=6e-4 * warm_cosine(progress), decay=0.98)
+        real = rng.random() < 0.7
+        # Whole views come one at a time, so they use the norm statistics that the windows leave.
+        self.network.small.train(not real)
+        return self._learn("small", rng, real=real, rate=2e-4 * warm_cosine(progress), decay=0.997)
 
     def servables(self) -> dict[Model, Servable]:
         canvas = self.preset.canvas
         return {Model.LESION: Servable(self.average, canvas, ((1, *canvas.shape),), CELL)}
 
-    def _inserted_loss(self, rng: Generator) -> Tensor:
+    def _learn(self, name: str, rng: Generator, *, real: bool, rate: float, decay: float) -> dict[str, float]:
+        detector = self.network.get_submodule(name)
+        value = self.descend(name, (self._real_loss if real else self._inserted_loss)(detector, rng), rate)
+        follow(self.average.get_submodule(name), detector, decay)
+        return {"real" if real else "inserted": value}
+
+    def _inserted_loss(self, detector: nn.Module, rng: Generator) -> Tensor:
         windows = []
         for _ in range(self.preset.batch):
             look = Look.draw(rng)
@@ -95,9 +109,9 @@ class LesionRecipe(Recipe[LesionPreset]):
             windows.append(cut_window(pixels[None], frame, lesions, rng))
         inputs, labels = (self.tensor(column) for column in zip(*windows, strict=True))
         with self.mixed_precision():
-            return patch_loss(self.network.detector, inputs, labels)
+            return patch_loss(detector, inputs, labels)
 
-    def _real_loss(self, rng: Generator) -> Tensor:
+    def _real_loss(self, detector: nn.Module, rng: Generator) -> Tensor:
         """Views with cancer are ranked against controls from their own scanner, which then tells nothing.
 
         Some cancers do not show. A floor under each chance keeps those from being learnt by heart.
@@ -105,17 +119,17 @@ class LesionRecipe(Recipe[LesionPreset]):
         source, half = pick(self.sources, rng), range(max(self.preset.batch // 2, 1))
         with self.mixed_precision():
             cancers, controls = (
-                torch.cat([self._logit(pick(group[source], rng), rng) for _ in half])
+                torch.cat([self._logit(detector, pick(group[source], rng), rng) for _ in half])
                 for group in (self.cancers, self.controls)
             )
         ranked, seen = (_floored(logits).mean() for logits in (cancers - controls.T, cancers))
         return 2 * ranked + 0.5 * (seen + F.softplus(controls).mean())
 
-    def _logit(self, example: Example, rng: Generator) -> Tensor:
+    def _logit(self, detector: nn.Module, example: Example, rng: Generator) -> Tensor:
         look = Look.draw(rng)
         frame = with_clutter(self._frame(example, look, rng), rng)
         breast = cut_breast(look.apply(frame, rng).pixels[None], frame, rng)
-        return self.network.logits(self.tensor([breast[:, :: rng.choice((1, -1))]]))[0]
+        return self.network.pooled(detector(self.tensor([breast[:, :: rng.choice((1, -1))]])))
 
     def _frame(self, example: Example, look: Look, rng: Generator) -> Frame:
         (frame,) = look.frames([self.library.breast(example)], self.preset.canvas)
