@@ -109,10 +109,12 @@ def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.Br
     flagged = score >= entry.earned.threshold if entry.earned else None
     # A flag always points somewhere.
     unplaced = flagged and all(mark.label == NODE_CLASSES[BENIGN_NODE] for mark in reading.marks)
+    # Under its threshold, a map's peaks would put rings on about half of all normal breasts.
+    marks = [mark for mark in reading.marks if flagged is not False or mark.label in NODE_CLASSES]
     return pb.BreastResult(
         standing=pb.STANDING_VALIDATED if entry.earned else pb.STANDING_UNVALIDATED,
         score=score,
         flagged=flagged,
         maps=[pb.MapRecord(image_id=layer.image_id, file=layer.file) for layer in reading.layers],
-        marks=[*(peak_marks(reading.layers) if unplaced else ()), *reading.marks],
+        marks=[*(peak_marks(reading.layers) if unplaced else ()), *marks],
     )
