@@ -180,7 +180,7 @@ def test_text_that_breaks_its_character_set_is_copied_byte_for_byte(tmp_path):
     )
     assert bilatera("screen", tmp_path / "a.dcm", "--out", tmp_path / "out", "--dicom").returncode == 0
     written = [path.read_bytes() for path in (tmp_path / "out").glob("*/dicom/*")]
-    assert [name in content and identifier in content for content in written] == [True] * 3
+    assert [name in content and identifier in content for content in written] == [True] * 4
 
 
 def test_a_later_edition_names_the_one_that_it_replaces(objects):
@@ -206,7 +206,7 @@ def test_screen_writes_the_objects_on_request_and_repeats_their_uids(tmp_path):
 
     assert run("a") == {}
     first = run("a", "--dicom")
-    assert set(first) == {"cad-sr.dcm", "tid1500.dcm", "summary.dcm"}
+    assert set(first) == {"cad-sr.dcm", "tid1500.dcm", "summary.dcm", "overlay-L-MLO.dcm"}
     assert run("in/results", "--dicom") == first
     write_study({"L-MLO": with_pixels(image, image.pixel_array**0.95)}, tmp_path / "in")
     assert not set(run("a", "--dicom").values()) & set(first.values())

@@ -61,6 +61,8 @@ def test_the_views_hang_back_to_back_with_scores_and_standing(show, clean):
 @pytest.mark.parametrize("stage", ["occult", "anomaly", "lymph_node", "lesion"])
 def test_an_overlay_switches_on_and_off(show, clean, stage):
     page = show(report_page(clean))
+    assert page.is_checked(f"#overlay-{stage}") == (stage in ("anomaly", "lesion"))  # These flag it.
+    page.uncheck(f"#overlay-{stage}")
     plain = picture(page, "#L-MLO")
     page.check(f"#overlay-{stage}")
     assert np.abs(picture(page, "#L-MLO") - plain).max() > 30

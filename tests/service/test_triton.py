@@ -34,9 +34,10 @@ def test_both_forms_parse_and_agree_with_the_onnx_graphs(tmp_path, device, kind)
             graph = onnx.load(home / "1/model.onnx").graph
             for ports, declared in ((graph.input, config.input), (graph.output, config.output)):
                 shapes = {
-                    port.name: [size.dim_value for size in port.type.tensor_type.shape.dim] for port in ports
+                    port.name: [size.dim_value or -1 for size in port.type.tensor_type.shape.dim]
+                    for port in ports
                 }
-                assert shapes == {port.name: [0, *port.dims] for port in declared}
+                assert shapes == {port.name: [-1, *port.dims] for port in declared}
             assert config.name == home.name
             assert bundle.manifest.models[model].sha256[:16] in config.name
             assert (config.platform, config.backend) == (

@@ -15,7 +15,7 @@ from bilatera.imaging.types import Side, View
 from bilatera_training.data.importers import import_mini_mias, import_rsna
 from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import Label, Split, by_woman, read_manifest, write_manifest
+from bilatera_training.data.manifest import BoxKind, Label, Split, by_woman, read_manifest, write_manifest
 from bilatera_training.data.nodes import insert_node
 from bilatera_training.data.split import with_splits
 from tests.support import bilatera, phantom
@@ -117,11 +117,8 @@ def test_a_lesion_brightens_its_own_place_and_changes_no_other(manifest, seed, k
 
 
 def test_suspicious_nodes_are_larger_and_denser_than_benign_ones():
-    def added(suspicious):
-        nodes = [
-            insert_node(FRAME, (160, 60), suspicious=suspicious, rng=np.random.default_rng(n))
-            for n in range(20)
-        ]
-        return np.mean([(node.frame.pixels - FRAME.pixels).sum() for node in nodes])
+    def added(kind):
+        frames = [insert_node(FRAME, (160, 60), kind, np.random.default_rng(n))[0] for n in range(20)]
+        return np.mean([(frame.pixels - FRAME.pixels).sum() for frame in frames])
 
-    assert added(True) > 3 * added(False) > 0
+    assert added(BoxKind.SUSPICIOUS) > 3 * added(BoxKind.BENIGN) > 0

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -73,7 +75,8 @@ def test_the_projection_is_the_mean_of_nine_fixed_seeds_and_optimisation_refines
 
 
 @pytest.mark.parametrize("kind", RECIPES.values())
-def test_every_paper_preset_builds_and_takes_its_own_canvas(kind):
+def test_every_paper_preset_builds_and_takes_its_own_canvas(kind, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.
     with torch.device("meta"):
         for servable in kind(kind.presets["paper"], pretrained=False).servables().values():
             outputs = servable.network(*(torch.empty(2, *shape) for shape in servable.input_shapes))

@@ -34,8 +34,11 @@ class Artifact(NamedTuple):
 def find_artifacts(image: Image, spacing_mm: float) -> list[Artifact]:
     """Of each kind, the largest comes first."""
     scale = spacing_mm / _SHAPES_AT_MM
-    coarse = np.asarray(cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), np.float32)
-    breast = _breast(coarse)
+    coarse, tissue = (
+        np.asarray(cv2.resize(one, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), np.float32)
+        for one in (image, (image > _AIR).astype(np.float32))
+    )
+    breast = _breast(tissue > 0.5)
     if not breast.any():
         whole = np.array([[0.0, 0], [0, 1], [1, 1], [1, 0]]) * np.subtract(image.shape, 1)
         return [Artifact(ArtifactKind.BROKEN_OUTLINE, whole)]
@@ -100,9 +103,9 @@ def _black_spots(image: Image, breast: Mask) -> Mask:
     return np.asarray(dark & ~_grown(~breast, 4))
 
 
-def _breast(image: Image) -> Mask:
-    breast = np.zeros(image.shape, np.uint8)
-    if outlines := _contours(image > _AIR):
+def _breast(tissue: Mask) -> Mask:
+    breast = np.zeros(tissue.shape, np.uint8)
+    if outlines := _contours(tissue):
         cv2.drawContours(breast, [max(outlines, key=cv2.contourArea)], -1, (1,), cv2.FILLED)
     return breast > 0
 

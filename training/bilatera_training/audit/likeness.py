@@ -1,5 +1,6 @@
 """How like real images a set of generated ones is, by the features of a named network."""
 
+import warnings
 from collections.abc import Callable
 
 import timm
@@ -54,8 +55,9 @@ def likeness(real: Tensor, generated: Tensor, logits: Tensor, *, inception: bool
     torch.manual_seed(0)
     given = _Given(real.shape[1])
     frechet = FrechetInceptionDistance(given)
-    kernel = KernelInceptionDistance(given, subset_size=min(len(real), len(generated), 2000) // 2)
-    score = InceptionScore(given, splits=min(10, len(logits) // 2))
+    with warnings.catch_warnings(action="ignore"):  # They warn that they keep the features.
+        kernel = KernelInceptionDistance(given, subset_size=min(len(real), len(generated), 2000) // 2)
+        score = InceptionScore(given, splits=min(10, len(logits) // 2))
     for metric in (frechet, kernel):
         metric.update(real, real=True)
         metric.update(generated, real=False)
