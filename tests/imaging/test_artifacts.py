@@ -18,12 +18,12 @@ from tests.support import phantom
 def test_an_artifact_is_outlined_where_it_was_drawn_at_either_presets_spacing(clean, kind, canvas):
     frame = clean.breasts["R-CC"].frame(canvas)
     hits = 0
-    for seed in range(5):
+    for seed in range(10):
         pixels, at = with_artifact(frame, kind, np.random.default_rng(seed))
         outlines = [one.outline for one in find_artifacts(pixels, canvas.spacing_mm) if one.kind is kind]
         depths = [cv2.pointPolygonTest(outline.astype(np.float32), at, True) for outline in outlines]
         hits += any(depth * canvas.spacing_mm > -15 for depth in depths)
-    assert hits >= 4
+    assert hits >= 8
     assert not find_artifacts(frame.pixels, canvas.spacing_mm)
 
 
