@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from bilatera.imaging.artifacts import Artifact, ArtifactKind, find_artifacts
-from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.frame import Canvas
 from bilatera.imaging.types import Image
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model
@@ -38,7 +38,7 @@ class Survey:
 def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]) -> Section:
     rng, found, fired, pictures = np.random.default_rng(0), defaultdict(list), [], []
     for number, example in enumerate(library.examples):
-        frame = _frame(library, example, canvas)
+        frame = library.frame(example, canvas)
         spacing_mm = frame.canvas.spacing_mm
         fired.append({artifact.kind for artifact in find_artifacts(frame.pixels, spacing_mm)})
         for kind in ArtifactKind:
@@ -68,7 +68,7 @@ def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]
 def survey(library: Library, runner: Runner, tick: Callable[[], object]) -> Survey:
     kinds, pictures = {}, defaultdict[ArtifactKind, list[Picture]](list)
     for example in library.examples:
-        frame = _frame(library, example, runner.bundle.canvas(Model.SIMULATOR))
+        frame = library.frame(example, runner.bundle.canvas(Model.SIMULATOR))
         simulated = runner.run(Model.SIMULATOR, [{"image": frame.pixels[None]}])[0]["simulated"][0]
         found = find_artifacts(simulated, frame.canvas.spacing_mm)
         kinds[example] = {artifact.kind for artifact in found}
@@ -94,11 +94,6 @@ def incidence(surveys: Mapping[str, Survey]) -> Section:
     ]
     method = "The share of simulated images with each artifact. What the source itself sets off counts too."
     return Section(title="Incidence", method=method, rows=rows, pictures=pictures)
-
-
-def _frame(library: Library, example: Example, canvas: Canvas) -> Frame:
-    breast = library.breast(example)
-    return breast.frame(canvas.holding([breast.extent_mm]))
 
 
 def _outlined(pixels: Image, artifacts: Sequence[Artifact]) -> Array:

@@ -78,10 +78,7 @@ def generator_sections(
 def _frames(
     library: Library, pairs: Sequence[tuple[Example, Example]], canvas: Canvas
 ) -> tuple[Tensor, Tensor]:
-    frames = []
-    for pair in pairs:
-        breasts = [library.breast(example) for example in pair]
-        frames.append([one.frame(canvas.holding(b.extent_mm for b in breasts)).pixels for one in breasts])
+    frames = [[frame.pixels for frame in library.frames(pair, canvas)] for pair in pairs]
     both = torch.from_numpy(np.array(frames))
     return both[:, :1], both[:, 1:]
 

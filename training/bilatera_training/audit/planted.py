@@ -32,8 +32,7 @@ class Pictures:
                 groups[example.stratum, example.view][example.label is Label.CANCER].append(example)
         examples = [one for group in groups.values() for pair in zip(*group, strict=False) for one in pair]
         canvas = Canvas(320 / shape[0], *shape)
-        breasts = map(library.breast, examples)
-        images = [breast.frame(canvas.holding([breast.extent_mm])).pixels for breast in breasts]
+        images = [library.frame(example, canvas).pixels for example in examples]
         return cls(examples, np.array(images), np.arange(len(examples)) % 2)
 
     def planted(self) -> Array:

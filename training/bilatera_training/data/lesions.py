@@ -57,8 +57,7 @@ def cut_real_masses(library: Library, canvas: Canvas) -> list[Image]:
     shadows = []
     for example in library.examples:
         for row, column, radius in example.masses:
-            breast = library.breast(example)
-            frame = breast.frame(canvas.holding([breast.extent_mm]))
+            frame = library.frame(example, canvas)
             y, x = frame.point_from_stored(row, column)
             half = round(1.5 * radius * example.spacing_mm[0] / frame.canvas.spacing_mm)
             patch = crop(frame.pixels, round(y) - half, round(x) - half, (2 * half + 1,) * 2)

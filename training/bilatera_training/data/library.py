@@ -19,6 +19,7 @@ from bilatera.dicom import pixels
 from bilatera.errors import InputError
 from bilatera.imaging import borders, breast, mask
 from bilatera.imaging.breast import Breast
+from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Side, View
 from bilatera.intake.load import decode
 from bilatera_training.data.manifest import Example, by_exam
@@ -60,6 +61,15 @@ class Library:
                 stored_shape=tuple(kept["stored_shape"].tolist()),
                 chest_wall_right=bool(kept["chest_wall_right"]),
             )
+
+    def frames(self, examples: Sequence[Example], canvas: Canvas) -> list[Frame]:
+        """At one scale, at which none is cut off."""
+        breasts = [self.breast(example) for example in examples]
+        holding = canvas.holding(breast.extent_mm for breast in breasts)
+        return [breast.frame(holding) for breast in breasts]
+
+    def frame(self, example: Example, canvas: Canvas) -> Frame:
+        return self.frames([example], canvas)[0]
 
     def exams(self) -> list[dict[Side, dict[View, Example]]]:
         """For each exam, the exposure of each view that shows most tissue."""

@@ -30,8 +30,7 @@ def node_mark_figures(library: Library, runner: Runner, on_view: Callable[[], ob
         normal, boxes = example.label is Label.NORMAL, example.node_boxes
         if example.view is not View.MLO or (boxes is None and not normal):
             continue
-        breast = library.breast(example)
-        frame, hers = breast.frame(canvas.holding([breast.extent_mm])), defaultdict[str, list[float]](list)
+        frame, hers = library.frame(example, canvas), defaultdict[str, list[float]](list)
         marks = _marks(frame, runner)
         if boxes is not None:
             nodes = [Node.of(box, frame) for box in boxes]

@@ -61,9 +61,8 @@ def _geometric_mean(logs: Image, women: list[tuple[str, str]]) -> Estimate:
 def _pairs(library: Library, runner: Runner) -> Iterator[tuple[tuple[str, str], Frame, Frame]]:
     for source, target in library.pairs():
         if source.label.clear and target.label.clear:
-            breasts = library.breast(source), library.breast(target)
-            canvas = runner.bundle.canvas(Model.SIMULATOR).holding(breast.extent_mm for breast in breasts)
-            yield source.woman_key, breasts[0].frame(canvas), breasts[1].frame(canvas)
+            first, second = library.frames([source, target], runner.bundle.canvas(Model.SIMULATOR))
+            yield source.woman_key, first, second
 
 
 def _likeness(image: Image, real: Image, inside: Mask) -> tuple[float, float]:

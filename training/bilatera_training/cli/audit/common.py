@@ -18,10 +18,14 @@ def about(bundle: Bundle, women: int) -> str:
     return f"Bundle {bundle.manifest.name}@{bundle.sha256[:12]}, on {women} women."
 
 
+def print_rows(section: Section) -> None:
+    print_table(tuple(section.rows[0]), (map(text, row.values()) for row in section.rows))
+
+
 def conclude(name: str, subject: str, sections: list[Section], out: Path) -> None:
     page = write_audit(Audit(name=name, subject=subject, sections=sections), out)
     for section in sections:
         if section.rows:
             typer.echo(f"\n{section.title}\n")
-            print_table(tuple(section.rows[0]), (map(text, row.values()) for row in section.rows))
+            print_rows(section)
     typer.echo(f"\nReport: {page.resolve()}\n{RESEARCH_NOTICE}")

@@ -16,10 +16,10 @@ from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE
 from bilatera.inference.signatures import Model
 from bilatera_training.audit.observer import CHANNELS, observe
-from bilatera_training.audit.report import Audit, Picture, Row, Section, stretched, text, tiled, write_audit
+from bilatera_training.audit.report import Audit, Picture, Row, Section, stretched, tiled, write_audit
 from bilatera_training.audit.trials import Trials
 from bilatera_training.cli import measuring, options
-from bilatera_training.cli.audit.common import Report, about, conclude
+from bilatera_training.cli.audit.common import Report, about, conclude, print_rows
 from bilatera_training.data.manifest import Split, by_woman
 from bilatera_training.evaluation.statistics import Array
 
@@ -65,7 +65,7 @@ def observer(
         typer.echo(json.dumps(figures | more | counts | rest, indent=1))
     else:
         for section in sections:
-            measuring.print_table(tuple(section.rows[0]), (map(text, one.values()) for one in section.rows))
+            print_rows(section)
 
 
 @app.command()
