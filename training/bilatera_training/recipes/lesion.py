@@ -1,6 +1,7 @@
 """The two detectors of visible cancers, one after the other.
 
 The large one starts as the anomaly head, which has learnt inserted lesions. The small one begins with those.
+Last, both are steadied against clutter.
 """
 
 from collections import defaultdict
@@ -27,10 +28,12 @@ from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.anomaly import AnomalyRecipe
 from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
+from bilatera_training.recipes.steadying import steadying_loss
 
-_LARGE_UNTIL = 2 / 3
+_LARGE_UNTIL, _SMALL_UNTIL = 0.5, 0.75
 _SMALL_ON_INSERTED_UNTIL = 0.3
 _UNSEEN_SHARE = 0.15
+_STEADYING_RATES = {"large": 4e-5, "small": 8e-5}
 
 Source = tuple[tuple[str, str], View]
 
@@ -81,7 +84,9 @@ class LesionRecipe(Recipe[LesionPreset]):
         if progress < _LARGE_UNTIL:
             rate = 1.5e-4 * warm_cosine(progress / _LARGE_UNTIL)
             return self._learn("large", rng, real=rng.random() < 0.8, rate=rate, decay=0.998)
-        progress = (progress - _LARGE_UNTIL) / (1 - _LARGE_UNTIL)
+        if progress >= _SMALL_UNTIL:
+            return self._steady(rng, (progress - _SMALL_UNTIL) / (1 - _SMALL_UNTIL))
+        progress = (progress - _LARGE_UNTIL) / (_SMALL_UNTIL - _LARGE_UNTIL)
         if progress < _SMALL_ON_INSERTED_UNTIL:
             return self._learn("small", rng, real=False, rate=6e-4 * warm_cosine(progress), decay=0.98)
         real = rng.random() < 0.7
@@ -98,6 +103,25 @@ class LesionRecipe(Recipe[LesionPreset]):
         value = self.descend(name, (self._real_loss if real else self._inserted_loss)(detector, rng), rate)
         follow(self.average.get_submodule(name), detector, decay)
         return {"real" if real else "inserted": value}
+
+    def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
+        """The running average is the teacher."""
+        windows, source = [], pick(self.sources, rng)
+        for _ in range(self.preset.batch):
+            look, group = Look.draw(rng), pick((self.cancers, self.controls), rng)
+            frame = self._frame(pick(group[source], rng), look, rng)
+            frame, _ = with_lesions(frame, int(rng.random() < 0.3), self.real_masses, rng)
+            windows.append(cut_window(look.apply(frame, rng).pixels[None], frame, [], rng)[0])
+        losses = {}
+        for name, detector in self.network.eval().named_children():
+            average = self.average.get_submodule(name)
+            with self.mixed_precision():
+                loss = steadying_loss(
+                    average, detector, self.tensor(windows), self.preset.canvas.spacing_mm, rng
+                )
+            losses[name] = self.descend(name, loss, _STEADYING_RATES[name] * warm_cosine(progress))
+            follow(average, detector, 0.998)
+        return losses
 
     def _inserted_loss(self, detector: nn.Module, rng: Generator) -> Tensor:
         windows = []
