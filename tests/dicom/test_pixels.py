@@ -1,6 +1,7 @@
 """From stored values to the breast that a model sees."""
 
 import io
+import zlib
 
 import cv2
 import numpy as np
@@ -8,7 +9,9 @@ import pydicom
 import pytest
 from pydicom.pixels.processing import apply_voi_lut
 
+from bilatera.dicom.dataset import read_file_meta
 from bilatera.dicom.pixels import read_pixels
+from bilatera.errors import InputError
 from bilatera.imaging.phantom import MASS_MM
 from bilatera.imaging.types import View
 from tests.support import changed, image, item, phantom, with_pixels
@@ -76,6 +79,24 @@ def test_a_table_may_have_entries_of_eight_bits(packing):
     lut.add_new("LUTDescriptor", "US", [4096, 0, 8])
     lut.add_new("LUTData", "OW", (STORED // 16).astype(packing).tobytes())
     assert shown(ramp(VOILUTSequence=[lut])) == pytest.approx(STORED // 16 / 255, abs=1e-5)
+
+
+@pytest.mark.parametrize("attributes", [{"WindowCenter": "nan"}, {"RescaleSlope": "1e308", **NO_WINDOW}])
+@pytest.mark.filterwarnings("ignore")
+def test_grey_levels_that_are_not_finite_are_refused(attributes):
+    with pytest.raises(InputError, match="no finite grey levels"):
+        shown(ramp(**attributes))
+
+
+def test_a_small_file_that_inflates_past_the_limit_is_refused():
+    dataset = ramp()
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
+    read_file_meta(start := io.BytesIO(file.getvalue()))
+    deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+    mebibyte = deflater.compress(bytes(1 << 20)) + deflater.flush(zlib.Z_FULL_FLUSH)
+    with pytest.raises(InputError, match="limit of 512 MiB"):
+        read_pixels(io.BytesIO(file.getvalue()[: start.tell()] + mebibyte * 10_000))
 
 
 def test_an_empty_rescale_or_table_counts_as_absent():

@@ -10,6 +10,10 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
+from bilatera.errors import InputError
+
+MAX_FILE_BYTES = 512 << 20
+
 _HEADER_BYTES = 16 << 20
 
 
@@ -36,6 +40,18 @@ def read_header_dataset(stream: IO[bytes]) -> Dataset:
         )
     file.seek(0)
     return pydicom.dcmread(file, force=True, stop_before_pixels=True, defer_size=_HEADER_BYTES)
+
+
+def read_whole_dataset(stream: IO[bytes]) -> Dataset:
+    """From memory, since a read from a file first reserves whatever length a damaged element claims."""
+    file = io.BytesIO(stream.read())
+    if read_file_meta(file).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while chunk := file.read(1 << 14):
+            if (size := size + len(inflater.decompress(chunk))) > MAX_FILE_BYTES:
+                raise InputError(f"the file inflates to over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    file.seek(0)
+    return pydicom.dcmread(file, force=True)
 
 
 def values(dataset: Dataset, keyword: str) -> list[Any]:

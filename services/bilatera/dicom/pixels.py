@@ -1,10 +1,10 @@
 """From a DICOM file to the grey levels that a viewer shows (PS3.3 C.11), tissue bright."""
 
 import warnings
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any
 
+import cv2
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset
@@ -12,7 +12,7 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels.processing import apply_modality_lut, apply_voi
 from pydicom.pixels.utils import pixel_array
 
-from bilatera.dicom.dataset import code_string, holder, values
+from bilatera.dicom.dataset import code_string, holder, read_whole_dataset, values
 from bilatera.errors import InputError
 from bilatera.imaging.types import Image, Mask
 
@@ -28,7 +28,7 @@ def read_pixels(file: IO[bytes]) -> Image:
     """Mask the padding, apply the modality and VOI transforms, then invert MONOCHROME1."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            dataset = pydicom.dcmread(cast(BinaryIO, file), force=True)
+            dataset = read_whole_dataset(file)
             return _displayed(_stored(dataset), dataset)
     except (InputError, MemoryError):
         raise
@@ -48,6 +48,13 @@ def _stored(dataset: Dataset) -> NDArray[np.integer[Any]]:
         stream = next(generate_frames(dataset.PixelData, number_of_frames=1))
         if b"\xff\xd9" not in stream.rstrip(b"\0")[-16:]:
             raise InputError("the compressed PixelData (7FE0,0010) is truncated; send the file again")
+        if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
+            # numba is slow to import, and a gateway never decodes.
+            from bilatera.dicom.lossless import decode_lossless
+
+            samples = decode_lossless(stream, (dataset.Rows, dataset.Columns))
+            dataset.PixelData = samples.astype(f"<u{dataset.BitsAllocated // 8}", copy=False).tobytes()
+            dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     try:
         stored = pixel_array(dataset)
     except RuntimeError as error:
@@ -70,14 +77,18 @@ def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset) -> Image:
         if not values(dataset, keyword):
             setattr(dataset, keyword, neutral)
     table = _voi(apply_modality_lut(possible, dataset), dataset).astype(np.float32)
+    if not np.isfinite(np.ptp(table)):
+        raise InputError("the rescale or the window gives no finite grey levels; correct it")
     if code_string(dataset, "PhotometricInterpretation") == "MONOCHROME1":
         table = table.max() - table
     padding = _padding(possible, dataset)
     if padding.any():
         sample = stored[::4, ::4].astype(np.int32).ravel() - possible[0]
         table[padding] = _black(table[sample[~padding[sample]]], float(table.min()))
-    # Rolled so that a negative stored value indexes from the end.
-    return np.asarray(np.roll(table, possible[0])[stored])
+    # A negative stored value, taken as unsigned, indexes from the end.
+    every = np.zeros(1 << 16, np.float32)
+    every[possible] = table
+    return np.asarray(cv2.LUT(stored.astype(np.uint16, copy=False), every))
 
 
 def _padding(possible: NDArray[np.int_], dataset: Dataset) -> Mask:

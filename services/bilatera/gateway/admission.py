@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.errors import InputError, Outage
 from bilatera.gateway.capacity import Capacity, Full
 from bilatera.intake.identity import images_digest
@@ -23,7 +24,6 @@ from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord, StoredFile
 
 MAX_FILES = 2000
-MAX_FILE_BYTES = 512 << 20
 MAX_NAME_LENGTH = 200
 
 _MAX_FILE_START_BYTES = 2000

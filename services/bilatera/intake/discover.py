@@ -142,6 +142,8 @@ class _Search:
             raise InputError(f"zips are nested over {MAX_ZIP_DEPTH} deep; unpack it")
         with damaged_zip_as_input_error(), zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if not member.is_dir()]
+            if not archive.infolist():
+                raise InputError("the zip's list of files is damaged; pack it again")
             names = [PureWindowsPath(member.filename) for member in members]
             if any(name.anchor or ".." in name.parts for name in names):
                 raise InputError("a path in the zip leaves its folder; pack it again")

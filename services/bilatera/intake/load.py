@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.dicom.header import Exclusion, check_size
 from bilatera.dicom.pixels import read_pixels
 from bilatera.dicom.views import Mammogram, ViewChoice, choose_views
@@ -101,6 +102,8 @@ def decode(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -
     assert header.side is not None
     assert header.view is not None
     check_size(header.rows, header.columns, spacing_mm)
+    if file.source.size > MAX_FILE_BYTES:
+        raise InputError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB; send a 2D view")
     with file.source.open() as stream:
         stored = read_picture(stream) if file.picture else read_pixels(stream)
     breast = find_breast(

@@ -84,7 +84,7 @@ def picture_file(
 
 
 def _file(row: Row, folder: Path) -> StudyFile:
-    written = row["path"].replace("\\", "/")
+    written = row["path"].replace("\\", "/").replace("\0", "\ufffd")
     source = Source(folder / written)
     try:
         side, view = _side(row), _view(row)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bilatera.atomic import sync
+from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.dicom.header import ImageHeader, read_header
 from bilatera.dicom.kind import BREAST_ONLY
 from bilatera.errors import InputError
-from bilatera.gateway.admission import MAX_FILE_BYTES
 from bilatera.gateway.upload import header_size
 from bilatera.intake.source import Source
 from bilatera.intake.study import StudyFile
