@@ -16,6 +16,7 @@ from bilatera_training.audit.artifacts import Survey
 from bilatera_training.audit.gate import gate
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.kspace import KspacePreset, kspace_study
+from bilatera_training.audit.prevalence import read_annotations
 from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
 from bilatera_training.audit.switches import Insertion
 from bilatera_training.data.manifest import Split, read_manifest, write_manifest
@@ -46,6 +47,9 @@ def test_the_detectors_are_checked_and_the_simulator_surveyed(manifest, tmp_path
     for row in sections["The detectors"]:
         assert row["inserted ones found"]["value"] >= 0.8 > 0.1 > row["real images that set it off"]["value"]
     assert sections["Incidence"][0]["images"] == 20
+    table = read_annotations(tmp_path / "artifacts.csv")
+    assert list(table.sources[table.classes == "cancer"]) == ["real"] * 2 + ["the bundle's"] * 2
+    assert table.artifacts.keys() == set(ArtifactKind)
 
 
 def test_an_artifacts_row_counts_only_the_women_who_have_it(manifest):

@@ -12,10 +12,11 @@ from bilatera.imaging.frame import Canvas
 from bilatera.imaging.types import Image
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model
+from bilatera.report.tables import csv_bytes
 from bilatera_training.audit.faults import with_artifact
 from bilatera_training.audit.report import Picture, Row, Section
 from bilatera_training.data.library import Library
-from bilatera_training.data.manifest import Example
+from bilatera_training.data.manifest import Example, Label
 from bilatera_training.evaluation.statistics import Array, Estimate, numbered, share
 
 _LEEWAY_MM = 15
@@ -35,12 +36,13 @@ class Survey:
         return share(hits, numbered(example.woman_key for example in self.kinds))
 
 
-def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]) -> Section:
-    rng, found, fired, pictures = np.random.default_rng(0), defaultdict(list), [], []
+def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]) -> tuple[Section, Survey]:
+    """The table, and what was found in the real images."""
+    rng, found, fired, pictures = np.random.default_rng(0), defaultdict(list), {}, []
     for number, example in enumerate(library.examples):
         frame = library.frame(example, canvas)
         spacing_mm = frame.canvas.spacing_mm
-        fired.append({artifact.kind for artifact in find_artifacts(frame.pixels, spacing_mm)})
+        fired[example] = {artifact.kind for artifact in find_artifacts(frame.pixels, spacing_mm)}
         for kind in ArtifactKind:
             pixels, at = with_artifact(frame, kind, rng)
             own = [artifact for artifact in find_artifacts(pixels, spacing_mm) if artifact.kind is kind]
@@ -49,20 +51,20 @@ def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]
             if number < _SHOWN:
                 pictures.append(Picture.of(f"Inserted: {kind}", _outlined(pixels, own)))
         tick()
-    women = numbered(example.woman_key for example in library.examples)
+    women, real = numbered(example.woman_key for example in library.examples), Survey(fired, [])
     rows: list[Row] = [
         {
             "artifact": kind,
             "images": len(women),
             "inserted ones found": share(np.array(found[kind]), women),
-            "real images that set it off": share(np.array([kind in kinds for kinds in fired]), women),
+            "real images that set it off": real.incidence(kind),
         }
         for kind in ArtifactKind
     ]
     method = (
         f"One example is drawn into each real image. An outline finds it if it comes within {_LEEWAY_MM} mm."
     )
-    return Section(title="The detectors", method=method, rows=rows, pictures=pictures)
+    return Section(title="The detectors", method=method, rows=rows, pictures=pictures), real
 
 
 def survey(library: Library, runner: Runner, tick: Callable[[], object]) -> Survey:
@@ -94,6 +96,18 @@ def incidence(surveys: Mapping[str, Survey]) -> Section:
     ]
     method = "The share of simulated images with each artifact. What the source itself sets off counts too."
     return Section(title="Incidence", method=method, rows=rows, pictures=pictures)
+
+
+def findings_table(surveys: Mapping[str, Survey]) -> bytes:
+    """For `audit bias-table`. A simulated image has the class of the breast that it was drawn from."""
+    rows = [
+        [str(number), source, "cancer" if example.label is Label.CANCER else "no cancer"]
+        + ["yes" if kind in kinds else "no" for kind in ArtifactKind]
+        for source, one in surveys.items()
+        for number, (example, kinds) in enumerate(one.kinds.items(), 1)
+        if example.label is not Label.UNKNOWN
+    ]
+    return csv_bytes(("image", "source", "class", *ArtifactKind), rows)
 
 
 def _outlined(pixels: Image, artifacts: Sequence[Artifact]) -> Array:

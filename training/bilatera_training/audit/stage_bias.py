@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, product, zip_longest
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from bilatera.dicom.pixels import read_pixels
 from bilatera.errors import InputError
 from bilatera.imaging.breast import DETAIL_MM
 from bilatera.imaging.frame import warp
-from bilatera.imaging.types import Image
+from bilatera.imaging.types import Image, Mask
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Stage
@@ -131,10 +132,16 @@ def _screened(task: tuple[tuple[Example, ...], Shortcut, int], models: Models) -
 
 
 def _with_shortcut(image: Example, kind: Shortcut, mask: int) -> Image:
+    stored, tissue = _read(image)
+    rng = np.random.default_rng([int(tissue.sum()), list(Shortcut).index(kind), mask])
+    return with_shortcut(stored, tissue, image.spacing_mm, kind, mask, rng)
+
+
+@lru_cache(maxsize=4)
+def _read(image: Example) -> tuple[Image, Mask]:
+    """The stored pixels, and which are breast. An exam's 25 insertions come one after another."""
     file = study_file(image)
     with file.source.open() as stream:
         stored = read_picture(stream) if file.picture else read_pixels(stream)
     breast = decode(file, image.spacing_mm, DETAIL_MM).breast
-    tissue = warp(breast.mask.astype(np.float32), breast.stored_from_pixels, breast.stored_shape) > 0.5
-    rng = np.random.default_rng([int(tissue.sum()), list(Shortcut).index(kind), mask])
-    return with_shortcut(stored, tissue, image.spacing_mm, kind, mask, rng)
+    return stored, warp(breast.mask.astype(np.float32), breast.stored_from_pixels, breast.stored_shape) > 0.5

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from bilatera.atomic import write_atomically
 from bilatera.batch.machine import check_device
 from bilatera.cli.options import BundleFolder
 from bilatera.errors import InputError
@@ -12,7 +13,7 @@ from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device, Runner
 from bilatera.inference.signatures import Model
-from bilatera_training.audit.artifacts import detector_checks, incidence, survey
+from bilatera_training.audit.artifacts import detector_checks, findings_table, incidence, survey
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.report import Section
 from bilatera_training.audit.stage_bias import insert_into_stages, some_women, stage_bias
@@ -55,10 +56,9 @@ def artifacts(
         library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
         with measuring.counting() as tick:
             surveys = {name: survey(library, one, tick) for name, one in runners.items()}
-            sections = [
-                detector_checks(library, runner.bundle.canvas(Model.SIMULATOR), tick),
-                incidence(surveys),
-            ]
+            checks, real = detector_checks(library, runner.bundle.canvas(Model.SIMULATOR), tick)
+        sections = [checks, incidence(surveys)]
+        write_atomically(out / "artifacts.csv", findings_table({"real": real} | surveys))
         subject = about(runner.bundle, len(by_woman(examples)))
     conclude("artifacts", subject, sections, out)
 
