@@ -13,7 +13,7 @@ PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc --proto_pat
 generate = $(PROTOC) --python_out $(1) --pyi_out $(1) proto/bilatera/v1/*.proto && \
 	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto proto/bilatera/v1/pacs.proto
 
-.PHONY: install install-gpu demo up image push redis test test-slow lint chaos bench proto constraints
+.PHONY: install install-gpu demo up image push redis test test-slow lint chaos bench fuzz proto constraints
 
 install: .venv/.everything $(TRITON_STUB)
 
@@ -63,8 +63,11 @@ lint: install
 chaos: install redis
 	$(BIN)/python -m tests.service.campaign --studies 200
 
-bench: install
-	$(BIN)/python -m tests.benchmarks.whole_study
+bench: install redis
+	$(BIN)/python -m tests.benchmarks $(ONLY)
+
+fuzz: install redis
+	$(BIN)/python -m tests.fuzz
 
 proto: install
 	$(call generate,services)

@@ -1,67 +1,82 @@
-"""Time and peak memory of `bilatera screen` on one full-size four-view study, start-up included.
-
-The study is the phantom at 4096 x 3328 pixels with detector noise, stored as JPEG lossless.
-Run it on an idle machine: `make bench`. It needs dcmtk.
-"""
+"""`bilatera screen` on full-size studies, start-up included, beside a bare ResNet-18 and its own floor."""
 
 import resource
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
-import cv2
-import numpy as np
+import torch
+import torchvision
+from pydicom.encaps import generate_frames
+from pydicom.pixels import pixel_array
 
-from bilatera.dicom.phantom import write_study
-from tests.support import BILATERA, changed, phantom, with_pixels
+from bilatera.batch.machine import cores
+from bilatera.dicom.lossless import decode_lossless
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.intake.discover import find_studies
+from bilatera.stages.screen import screen_study
+from tests.benchmarks.figures import Row, Times, faster, in_turn, slower, timed
+from tests.benchmarks.studies import FULL, compressed_study, write_copies
+from tests.support import bilatera
 
-RUNS = 5
-
-
-def make_study(folder):
-    for name, dataset in phantom().items():
-        pixels = cv2.resize(dataset.pixel_array.astype(np.float32), (3328, 4096))
-        pixels += np.random.default_rng(0).normal(0, 25, pixels.shape) * (pixels > 100)
-        changed(with_pixels(dataset, pixels.clip(0, 4095)), ImagerPixelSpacing=[0.07, 0.07])
-        write_study({name: dataset}, folder)
-        subprocess.run(["dcmcjpeg", folder / f"{name}.dcm", folder / f"{name}.dcm"], check=True)
-
-
-def tree_memory_mb(pid):
-    """The sum of the peak resident sizes of a process and of all that it started."""
-    try:
-        status = Path(f"/proc/{pid}/status").read_text()
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return int(status.split("VmHWM:")[1].split()[0]) / 1024 + sum(map(tree_memory_mb, children))
-    except (OSError, IndexError):
-        return 0
+BATCH, ROUNDS = 10, 3
 
 
-def measure(study, out):
-    before, started, peak_mb = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
-    with subprocess.Popen([BILATERA, "screen", study, "--out", out], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak_mb = max(peak_mb, tree_memory_mb(process.pid))
-            time.sleep(0.02)
-    if process.returncode:
-        sys.exit("the study was not screened")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - started, sum(after[:2]) - sum(before[:2]), peak_mb
+class Recorder(LocalRunner):
+    def __init__(self):
+        super().__init__(Bundle.load())
+        self.calls = []
+
+    def run(self, model, examples):
+        self.calls.append(partial(super().run, model, examples))
+        return self.calls[-1]()
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        make_study(study := Path(folder, "in"))
-        # The first run may compile the RCDT kernels.
-        runs = [measure(study, Path(folder, f"out{run}")) for run in range(RUNS + 1)][1:]
-    for name, values in zip(
-        ("wall time, s", "CPU time, s", "memory, MB"), zip(*runs, strict=True), strict=True
-    ):
-        print(f"{name}: median {statistics.median(values):.1f}, range {min(values):.1f} to {max(values):.1f}")
+def screened(studies):
+    """Wall seconds, into an empty folder."""
+    with tempfile.TemporaryDirectory(dir=studies.parent) as out:
+        return timed(partial(bilatera, "screen", studies, "--out", out, check=True), time.perf_counter)
 
 
-if __name__ == "__main__":
-    main()
+def whole_study(folder):
+    study, runner, cpu_s = compressed_study(folder / "one", FULL), Recorder(), []
+    write_copies([study], folder / "batch", BATCH)
+    screen_study(find_studies([folder / "one"]).studies[0], runner)
+    streams = [next(generate_frames(dataset.PixelData, number_of_frames=1)) for dataset in study.values()]
+
+    def batch():
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        wall_s = screened(folder / "batch")
+        cpu_s.append((sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before) / BATCH)
+        return wall_s / BATCH
+
+    wall, resnet, models, decoding, gdcm, alone, usage = in_turn(
+        ROUNDS,
+        batch,
+        _resnet_s,
+        lambda: sum(map(timed, runner.calls)),
+        lambda: sum(timed(partial(decode_lossless, stream, FULL)) for stream in streams),
+        lambda: sum(timed(partial(pixel_array, one, decoding_plugin="gdcm")) for one in study.values()),
+        partial(screened, folder / "one"),
+        lambda: timed(partial(bilatera, "--help", check=True), time.perf_counter),
+    )
+    yield faster(f"A study in a batch of {BATCH}, wall time", wall, "ResNet-18", resnet, at_least=3)
+    for name, decoder, limit in (("Its floor", decoding, 1.5), ("The floor with GDCM's decoder", gdcm, None)):
+        floor = Times(list(map(sum, zip(models.seconds, decoder.seconds, strict=True))))
+        yield slower("The same, CPU time", Times(cpu_s), name, floor, at_most=limit)
+    yield Row("The floor's ONNX calls", str(models))
+    yield Row("One study alone, wall time", str(alone))
+    yield Row("`bilatera --help`", str(usage))
+
+
+@torch.inference_mode()
+def _resnet_s():
+    """One view at a time in channels-last order, which is torch's fastest way on a CPU."""
+    network = torchvision.models.resnet18().eval().to(memory_format=torch.channels_last)
+    view = torch.rand(1, 3, 2048, 1664).to(memory_format=torch.channels_last)
+    torch.set_num_threads(cores())
+    network(view)
+    seconds = timed(lambda: [network(view) for _ in range(4)], time.perf_counter)
+    torch.set_num_threads(1)
+    return seconds

@@ -97,6 +97,15 @@ def test_marks_keep_to_the_axilla_even_if_the_model_fires_everywhere(clean, runn
         assert np.hypot(*(np.multiply((mark.row, mark.column), 0.4) - NIPPLE_MM[View.MLO])) > 40
 
 
+def test_reading_the_axilla_alone_gives_what_the_whole_view_does(clean, runner):
+    frame = clean.breasts["L-MLO"].frame(runner.bundle.canvas(Model.LYMPH_NODE))
+    (outputs,) = runner.run(Model.LYMPH_NODE, [{"image": frame.pixels[None]}])
+    whole = read_axilla(outputs["classes"], frame, "L-MLO")
+    (served,) = [layer for layer in clean.layers if layer.file == whole.layers[0].file]
+    assert served.values == pytest.approx(whole.layers[0].values, abs=1e-5)
+    assert scores(clean.result)["lymph_node_left"] == pytest.approx(whole.score, abs=1e-5)
+
+
 def test_each_point_of_the_shipped_node_grid_depends_on_its_own_window_alone(clean, runner):
     canvas = runner.bundle.canvas(Model.LYMPH_NODE)
     pixels = clean.breasts["L-MLO"].frame(canvas).pixels

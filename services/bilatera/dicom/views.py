@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bilatera.dicom.header import ImageHeader
 from bilatera.imaging.breast import Breast
+from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Side, View
 
 # Two exposures of one position differ by this much through noise at the skin line alone.
@@ -20,6 +21,13 @@ class Mammogram:
     header: ImageHeader
     breast: Breast
     pixel_digest: str
+    _frames: dict[Canvas, Frame] = field(default_factory=dict, init=False, repr=False)
+
+    def frame(self, canvas: Canvas) -> Frame:
+        """Made once, since several stages share a canvas."""
+        if canvas not in self._frames:
+            self._frames[canvas] = self.breast.frame(canvas)
+        return self._frames[canvas]
 
 
 @dataclass(frozen=True)

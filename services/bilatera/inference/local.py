@@ -1,6 +1,7 @@
 """Runs a bundle with onnxruntime, in this process."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import onnxruntime
@@ -31,6 +32,15 @@ class LocalRunner:
         return results
 
 
+@cache
+def _share_memory() -> None:
+    """One arena for all sessions. One each would keep 200 MB more."""
+    kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    onnxruntime.create_and_register_allocator(
+        onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT), None
+    )
+
+
 def open_session(
     onnx: bytes, *, threads: int, device: Device = Device.CPU, device_id: int = 0
 ) -> onnxruntime.InferenceSession:
@@ -41,6 +51,8 @@ def open_session(
     # The sessions take turns, and an idle one's threads would spin on the cores of the busy one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if device is Device.CPU:
+        _share_memory()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
     if _CUDA not in onnxruntime.get_available_providers():
         raise SetupError("CUDA was asked for, but this onnxruntime has none; run `make install-gpu`")

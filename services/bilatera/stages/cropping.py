@@ -23,9 +23,10 @@ def run_on_breasts(runner: Runner, model: Model, examples: Sequence[Tensors]) ->
     ]
     results: list[Tensors] = []
     for outputs, box in zip(runner.run(model, cropped), boxes, strict=True):
-        whole = np.zeros(entry.outputs["map"], np.float32)
-        _part(whole, box, grid_rows)[:] = outputs["map"]
-        results.append({**outputs, "map": whole})
+        maps = {name: np.zeros(shape, np.float32) for name, shape in entry.outputs.items() if len(shape) == 3}
+        for name, whole in maps.items():
+            _part(whole, box, grid_rows)[:] = outputs[name]
+        results.append({**outputs, **maps})
     return results
 
 

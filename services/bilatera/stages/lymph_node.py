@@ -9,6 +9,7 @@ from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Side
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, SUSPICIOUS_NODE, Model, Stage
+from bilatera.stages.cropping import run_on_breasts
 from bilatera.stages.reading import NotAssessable, Reading, frames_of
 from bilatera.stages.screening import Layer
 from bilatera.v1 import result_pb2 as pb
@@ -18,6 +19,8 @@ _MAX_MARKS_A_VIEW = 6
 _MARK_DISTANCE_MM = 12.0
 # A node fills several grid points, so smoothing drops lone ones and steadies the score.
 _SMOOTHING_MM = 1.6
+# Half a window, and the reach of the smoothing.
+_CONTEXT_MM = 24.0
 
 
 def read_lymph_nodes(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
@@ -27,8 +30,8 @@ def read_lymph_nodes(choice: ViewChoice, runner: Runner) -> dict[Side, Reading |
         side: NotAssessable(reason) for side, reason in choice.no_axilla_view.items()
     }
     frames = frames_of([m for views in choice.axilla_views.values() for m in views], canvas, choice)
-    examples = [{"image": frame.pixels[None]} for frame in frames.values()]
-    outputs = dict(zip(frames, runner.run(Model.LYMPH_NODE, examples), strict=True))
+    examples = [{"image": around_axilla(frame)[None]} for frame in frames.values()]
+    outputs = dict(zip(frames, run_on_breasts(runner, Model.LYMPH_NODE, examples), strict=True))
     for side, mammograms in choice.axilla_views.items():
         views = [read_axilla(outputs[m]["classes"], frames[m], choice.ids[m]) for m in mammograms]
         if seen := [view for view in views if view]:
@@ -40,6 +43,15 @@ def read_lymph_nodes(choice: ViewChoice, runner: Runner) -> dict[Side, Reading |
         else:
             readings[side] = NotAssessable(f"the {side.name.lower()} MLO view shows no axilla")
     return readings
+
+
+def around_axilla(frame: Frame) -> Image:
+    """The view with air in place of all that cannot bear on the axilla, which the model is then spared."""
+    left, top, width, height = cv2.boundingRect(axilla(frame).astype(np.uint8))
+    context = round(_CONTEXT_MM / frame.canvas.spacing_mm)
+    pixels, box = np.zeros_like(frame.pixels), np.s_[: top + height + context, : left + width + context]
+    pixels[box] = frame.pixels[box]
+    return pixels
 
 
 def read_axilla(classes: Image, frame: Frame, image_id: str) -> Reading | None:

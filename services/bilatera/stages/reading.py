@@ -40,7 +40,7 @@ def fitted(canvas: Canvas, choice: ViewChoice) -> Canvas:
 def frames_of(
     mammograms: Iterable[Mammogram], canvas: Canvas, choice: ViewChoice
 ) -> Mapping[Mammogram, Frame]:
-    return {mammogram: mammogram.breast.frame(fitted(canvas, choice)) for mammogram in mammograms}
+    return {mammogram: mammogram.frame(fitted(canvas, choice)) for mammogram in mammograms}
 
 
 def tissue_frames(canvas: Canvas, choice: ViewChoice) -> Mapping[Mammogram, Frame]:

@@ -91,7 +91,7 @@ class NodeRecipe(Recipe[NodePreset]):
 
     def servables(self) -> dict[Model, Servable]:
         canvas = self.preset.canvas
-        return {Model.LYMPH_NODE: Servable(self.average, canvas, ((1, *canvas.shape),))}
+        return {Model.LYMPH_NODE: Servable(self.average, canvas, ((1, *canvas.shape),), self.average.stride)}
 
     def _crops(self, rng: Generator) -> list[tuple[Image, Image]]:
         """Around a real node and inserted ones, in the untouched axilla, and at the nipple or elsewhere."""

@@ -1,0 +1,104 @@
+"""The service under load: its throughput, and what a backlog does to a live study."""
+
+import json
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+
+from bilatera.gateway.client import Client
+from bilatera.intake.discover import find_studies
+from bilatera.standalone.programs import free_ports
+from tests.benchmarks.figures import Row, Times, in_turn, slower, timed, tree_cpu_s
+from tests.benchmarks.studies import FULL, SMALL, compressed_study, write_copies
+from tests.benchmarks.whole_study import screened
+from tests.pacs.support import storescu
+from tests.service.campaign import Up
+from tests.service.harness import until
+from tests.support import bilatera
+
+STUDIES, ROUNDS = 20, 2
+QUEUED, LIVE = 1000, 7
+# The workers get no further into the queue than this, so the rest can be small.
+FULL_SIZE_QUEUED = 60
+
+
+@contextmanager
+def running(folder, *options, **variables):
+    (up := Up(folder / "state", *options, **variables)).start()
+    try:
+        yield up
+    finally:
+        up.stop()
+
+
+def throughput(folder):
+    study = compressed_study(folder / "one", FULL)
+    batches = [write_copies([study], folder / f"in{number}", STUDIES) for number in range(ROUNDS)]
+    with running(folder, "--triton") as up:
+
+        def served(studies):
+            call = ("submit", studies, "--server", up.address, "--out", f"{studies}-out")
+            return timed(partial(bilatera, *call, check=True), time.perf_counter)
+
+        def used():
+            stored = sum(path.stat().st_size for path in (up.state / "files").rglob("*") if path.is_file())
+            return [*(tree_cpu_s(up.pid(part)) for part in ("gateway", "worker", "triton")), stored / 1e6]
+
+        served(write_copies([study], folder / "warming", 2))
+        before, waiting = used(), iter(batches)
+        ours, theirs = in_turn(
+            ROUNDS, lambda: served(next(waiting)) / STUDIES, lambda: screened(batches[0]) / STUDIES
+        )
+        cost = [(after - then) / STUDIES / ROUNDS for after, then in zip(used(), before, strict=True)]
+    share = theirs.median / ours.median
+    work = f"A study in a backlog of {STUDIES}, through Triton"
+    yield Row(work, str(ours), f"`screen`: {theirs}", f"{share:.0%} of its throughput", "80%", share >= 0.8)
+    parts = "gateway {:.2f}, worker {:.2f} and Triton {:.2f} CPU s; {:.1f} MB stored"
+    yield Row("Its cost", parts.format(*cost))
+
+
+def live(folder):
+    full, small = compressed_study(folder / "full", FULL), compressed_study(folder / "small", SMALL)
+    arrivals = iter(sorted(write_copies([full], folder / "live", 2 + 2 * LIVE).iterdir()))
+    backlog = [
+        *find_studies([write_copies([full], folder / "first", FULL_SIZE_QUEUED)]).studies,
+        *find_studies([write_copies([small], folder / "rest", QUEUED)]).studies,
+    ]
+    (port,) = free_ports(1)
+    with running(folder, "--triton", "--dicom-port", str(port)) as up, Client(up.address) as client:
+
+        def from_pacs():
+            uid = find_studies([study := next(arrivals)]).studies[0].uid
+            storescu(port, sorted(study.iterdir()), "-xs").check_returncode()
+            (job,) = until(lambda: list(client.jobs(study_instance_uid=uid)), "the bridge")
+            return client.wait(job.id)
+
+        idle = [from_pacs() for _ in range(2 + LIVE)][2:]
+        # The worker takes no message while the queue fills.
+        os.kill(up.pid("worker"), signal.SIGSTOP)
+        with ThreadPoolExecutor(4) as senders:
+            list(senders.map(client.submit, backlog))
+        os.kill(up.pid("worker"), signal.SIGCONT)
+        busy = [from_pacs() for _ in range(LIVE)]
+        assert client.progress().queued >= QUEUED, "the backlog has run down"
+    lines = (up.state / "logs/worker.log").read_text().splitlines()
+    began = {
+        event["job_id"]: datetime.fromisoformat(event["time"]).timestamp()
+        for event in (json.loads(line) for line in lines if '"job running"' in line)
+    }
+    ahead = sum(_seconds(job.submit_time) < at < began[job.id] for job in busy for at in began.values())
+    ours, theirs = _waits(busy), _waits(idle)
+    yield slower(f"A PACS study behind {QUEUED:,} queued ones", ours, "An idle service", theirs, at_most=4)
+    yield Row(f"Backlog studies that start ahead of {LIVE} such", str(ahead), target="none", met=not ahead)
+
+
+def _waits(jobs):
+    return Times([_seconds(job.end_time) - _seconds(job.submit_time) for job in jobs])
+
+
+def _seconds(timestamp):
+    return timestamp.ToMicroseconds() / 1e6

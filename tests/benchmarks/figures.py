@@ -1,0 +1,76 @@
+"""A row of the benchmark's table, and the clocks behind it."""
+
+import os
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.service.harness import children
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    ours: str
+    against: str = ""
+    ratio: str = ""
+    target: str = ""
+    met: bool | None = None
+    """None where there is no target."""
+
+
+@dataclass(frozen=True)
+class Times:
+    seconds: list[float]
+
+    @property
+    def median(self):
+        return statistics.median(self.seconds)
+
+    def __str__(self):
+        scale, unit = (1000, "ms") if self.median < 0.1 else (1, "s")
+        middle, low, high = (_short(scale * s) for s in (self.median, min(self.seconds), max(self.seconds)))
+        return f"{middle} {unit} ({low} to {high})"
+
+
+def _short(number):
+    return f"{number:,.0f}" if number >= 100 else f"{number:#.3g}"
+
+
+def faster(work, ours, name, theirs, *, at_least=None):
+    ratio = theirs.median / ours.median
+    target = (f"{at_least}", ratio >= at_least) if at_least else ()
+    return Row(work, str(ours), f"{name}: {theirs}", f"{_short(ratio)} times faster", *target)
+
+
+def slower(work, ours, name, theirs, *, at_most=None):
+    ratio = ours.median / theirs.median
+    target = (f"{at_most} at most", ratio <= at_most) if at_most else ()
+    return Row(work, str(ours), f"{name}: {theirs}", f"{ratio:.2f} times as long", *target)
+
+
+def timed(call, clock=time.process_time):
+    began = clock()
+    call()
+    return clock() - began
+
+
+def in_turn(rounds, *measures):
+    """The times that each of the functions returns. They take turns, so that a slow minute slows all."""
+    taken = [[measure() for measure in measures] for _ in range(rounds)]
+    return [Times(list(seconds)) for seconds in zip(*taken, strict=True)]
+
+
+def tree_cpu_s(pid):
+    """Of a process and of all that it started."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK") + sum(map(tree_cpu_s, children(pid)))
+
+
+def peak_mb(pid):
+    """The most that a process has had resident; 0 once it has ended."""
+    try:
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    except (OSError, IndexError):
+        return 0
