@@ -33,7 +33,8 @@ def cluttered(
         opacity = blurred(np.asarray(shape / 255, np.float32), rng.uniform(0, 0.4) / spacing_mm)
         # The breast's mask keeps a stub of whatever crosses the skin.
         reach = cv2.distanceTransform((~tissue).astype(np.uint8), cv2.DIST_L2, 3) * spacing_mm
-        opacity = placed(opacity, place, (len(pixels), pixels.shape[1])) * (reach <= max(rng.uniform(-6, 8), 0))
+        reached = reach <= max(rng.uniform(-6, 8), 0)
+        opacity = placed(opacity, place, (len(pixels), pixels.shape[1])) * reached
         pixels = pixels + (1 - pixels) * np.minimum(opacity * rng.uniform(0.4, 1.6), 1)
     return pixels
 

@@ -23,6 +23,7 @@ from bilatera_training.networks.stylegan2 import SEED_SPREAD, Discriminator, Map
 from bilatera_training.networks.tissue import AnomalyHead
 from bilatera_training.recipes.patches import cut_window, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
+from bilatera_training.recipes.steadying import STEADY_FROM, TEACHER_DECAY, steadying_factor, steadying_loss
 
 _AUTOENCODER_UNTIL, _GAN_UNTIL = 0.1, 0.2
 _RECONSTRUCTION_WEIGHT = 150
@@ -81,6 +82,9 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             raise InputError("the manifest needs normal women in both the generator and the train split")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        if progress >= STEADY_FROM:
+            return self._steady(rng, progress)
+        progress /= STEADY_FROM
         if progress >= _GAN_UNTIL:
             return self._head_step(rng, (progress - _GAN_UNTIL) / (1 - _GAN_UNTIL))
         images = []
@@ -134,21 +138,35 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
         return losses
 
     def _head_step(self, rng: Generator, progress: float) -> dict[str, float]:
+        inputs, labels = self._windows(rng, lesions=(1, 5))
+        with self.mixed_precision():
+            loss = patch_loss(self.head.detector, inputs, labels)
+        value = self.descend("head", loss, 2e-4 * warm_cosine(progress))
+        follow(self.average_head, self.head, 0.995 if progress > 0.1 else 0.9)
+        return {"head": value}
+
+    def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
+        windows, _ = self._windows(rng, lesions=(0, 2))
+        teacher, student = self.average_head.detector, self.head.eval().detector
+        with self.mixed_precision():
+            loss = steadying_loss(teacher, student, windows, self.preset.canvas.spacing_mm, rng)
+        value = self.descend("head", loss, 4e-5 * steadying_factor(progress))
+        follow(self.average_head, self.head, TEACHER_DECAY)
+        return {"steadying": value}
+
+    def _windows(self, rng: Generator, *, lesions: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """Inputs and labels. The number of lesions in a breast is drawn from the range `lesions`."""
         patches = []
         for _ in range(max(self.preset.batch // 2, 1)):
             look = Look.draw(rng)
             (frame,) = look.frames([self.library.breast(pick(self.for_head, rng))], self.preset.canvas)
-            frame, lesions = with_lesions(frame, int(rng.integers(1, 5)), (), rng)
+            frame, inserted = with_lesions(frame, int(rng.integers(*lesions)), (), rng)
             pixels = look.apply(with_clutter(frame, rng), rng).pixels
             small = self.tensor([[self.preset.canvas.carry(pixels, self.preset.generator_canvas)]])
             with torch.no_grad(), self.mixed_precision():
                 projection = self.average_projector(small, _TRAINING_SEEDS).float()
                 channels = self.head.channels(self.tensor([[pixels]]), projection)[0].cpu().numpy()
             channels[1] *= rng.random() > _PROJECTION_DROPOUT
-            patches.append(cut_window(channels, frame, lesions, rng))
+            patches.append(cut_window(channels, frame, inserted, rng))
         inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
-        with self.mixed_precision():
-            loss = patch_loss(self.head.detector, inputs, labels)
-        value = self.descend("head", loss, 2e-4 * warm_cosine(progress))
-        follow(self.average_head, self.head, 0.995 if progress > 0.1 else 0.9)
-        return {"head": value}
+        return inputs, labels

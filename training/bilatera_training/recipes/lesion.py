@@ -28,9 +28,9 @@ from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.anomaly import AnomalyRecipe
 from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
-from bilatera_training.recipes.steadying import steadying_loss
+from bilatera_training.recipes.steadying import STEADY_FROM, TEACHER_DECAY, steadying_factor, steadying_loss
 
-_LARGE_UNTIL, _SMALL_UNTIL = 0.5, 0.75
+_LARGE_UNTIL = 2 / 3
 _SMALL_ON_INSERTED_UNTIL = 0.3
 _UNSEEN_SHARE = 0.15
 _STEADYING_RATES = {"large": 4e-5, "small": 8e-5}
@@ -81,12 +81,13 @@ class LesionRecipe(Recipe[LesionPreset]):
             raise InputError("the train split needs normal breasts and breasts with cancer from one scanner")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        if progress >= STEADY_FROM:
+            return self._steady(rng, progress)
+        progress /= STEADY_FROM
         if progress < _LARGE_UNTIL:
             rate = 1.5e-4 * warm_cosine(progress / _LARGE_UNTIL)
             return self._learn("large", rng, real=rng.random() < 0.8, rate=rate, decay=0.998)
-        if progress >= _SMALL_UNTIL:
-            return self._steady(rng, (progress - _SMALL_UNTIL) / (1 - _SMALL_UNTIL))
-        progress = (progress - _LARGE_UNTIL) / (_SMALL_UNTIL - _LARGE_UNTIL)
+        progress = (progress - _LARGE_UNTIL) / (1 - _LARGE_UNTIL)
         if progress < _SMALL_ON_INSERTED_UNTIL:
             return self._learn("small", rng, real=False, rate=6e-4 * warm_cosine(progress), decay=0.98)
         real = rng.random() < 0.7
@@ -105,7 +106,6 @@ class LesionRecipe(Recipe[LesionPreset]):
         return {"real" if real else "inserted": value}
 
     def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
-        """The running average is the teacher."""
         windows, source = [], pick(self.sources, rng)
         for _ in range(self.preset.batch):
             look, group = Look.draw(rng), pick((self.cancers, self.controls), rng)
@@ -119,8 +119,8 @@ class LesionRecipe(Recipe[LesionPreset]):
                 loss = steadying_loss(
                     average, detector, self.tensor(windows), self.preset.canvas.spacing_mm, rng
                 )
-            losses[name] = self.descend(name, loss, _STEADYING_RATES[name] * warm_cosine(progress))
-            follow(average, detector, 0.998)
+            losses[name] = self.descend(name, loss, _STEADYING_RATES[name] * steadying_factor(progress))
+            follow(average, detector, TEACHER_DECAY)
         return losses
 
     def _inserted_loss(self, detector: nn.Module, rng: Generator) -> Tensor:

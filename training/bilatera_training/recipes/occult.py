@@ -23,10 +23,24 @@ from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split, by_woman
 from bilatera_training.networks.detectors import FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint
-from bilatera_training.recipes.patches import contrast_loss, cut_breast, cut_patches, patch_loss, with_lesions
+from bilatera_training.recipes.patches import (
+    contrast_loss,
+    cut_breast,
+    cut_patches,
+    cut_window,
+    patch_loss,
+    with_lesions,
+)
 from bilatera_training.recipes.published import Schedule
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
 from bilatera_training.recipes.simulator import SimulatorRecipe
+from bilatera_training.recipes.steadying import (
+    STEADY_FROM,
+    TEACHER_DECAY,
+    map_distance,
+    spoilt,
+    steadying_factor,
+)
 
 _PATCH_PHASE = 0.45
 _IMAGE_DROPOUT = 0.1
@@ -44,6 +58,7 @@ class OccultPreset:
     rate: float
     batch: int
     published_schedule: bool = False
+    steadied: bool = False
 
 
 _RCDT = (AGAINST_OTHER, AGAINST_SIMULATED)
@@ -55,7 +70,7 @@ class OccultRecipe(Recipe[OccultPreset]):
     name = "occult"
     splits = (Split.TRAIN,)
     presets = {  # noqa: RUF012
-        "compact": _COMPACT,
+        "compact": replace(_COMPACT, steadied=True),
         "compact-fused": replace(_COMPACT, seen=_PAPER.seen),
         "compact-real": replace(_COMPACT, seen=(AGAINST_OTHER,)),
         "compact-simulated": replace(_COMPACT, seen=(AGAINST_SIMULATED,)),
@@ -100,6 +115,10 @@ class OccultRecipe(Recipe[OccultPreset]):
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
         if self.schedule:
             return self._published_step(self.schedule, rng, progress)
+        if self.preset.steadied:
+            if progress >= STEADY_FROM:
+                return self._steady(rng, progress)
+            progress /= STEADY_FROM
         whole = progress >= _PATCH_PHASE and rng.random() < 0.6
         # Whole breasts come one at a time, so they use the norm statistics that the patches leave.
         self.classifier.train(not whole)
@@ -129,6 +148,29 @@ class OccultRecipe(Recipe[OccultPreset]):
             return patch_loss(
                 lambda batch: self.classifier.branch(list(View).index(view), batch)[0], inputs, labels
             )
+
+    def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
+        """Clutter on either breast changes the RCDT images, so both get some."""
+        windows, spacing_mm = [], self.preset.canvas.spacing_mm
+        view = pick(sorted({view for case in self.cases.normal for view in case.views}), rng)
+        for _ in range(self.preset.batch):
+            case, look = pick(self.cases.normal, rng), Look.draw(rng)
+            shown = view if view in case.views else pick(list(case.views), rng)
+            own, other = self._frames(case.views[shown], case.other[shown], look)
+            own, _ = with_lesions(own, int(rng.integers(2)), self.real_masses, rng)
+            clean = [look.apply(frame, rng) for frame in (own, other)]
+            dirty = [replace(one, pixels=spoilt(one.pixels, one.pixels, spacing_mm, rng)) for one in clean]
+            both = np.concatenate([self._channels(*clean), self._channels(*dirty)])
+            windows.append(cut_window(both, own, [], rng)[0])
+        without, with_it = self.tensor(windows).chunk(2, dim=1)
+        with self.mixed_precision():
+            wanted, wanted_summary = self.average.branch(list(View).index(view), without)
+            given, summary = self.classifier.eval().branch(list(View).index(view), with_it)
+        loss = map_distance(wanted.float(), given.float())
+        loss += (summary - wanted_summary).float().square().mean()
+        value = self.descend("classifier", loss, 8e-5 * steadying_factor(progress))
+        follow(self.average, self.classifier, TEACHER_DECAY)
+        return {"steadying": value}
 
     def _published_step(self, schedule: Schedule, rng: Generator, progress: float) -> dict[str, float]:
         """Real labels alone. The weights that ship are those of the best epoch."""

@@ -1,4 +1,7 @@
-"""Teaches a trained detector to give the same map with clutter on a breast as without it."""
+"""A recipe's last phase: the detector learns to give the same map with clutter on a breast as without.
+
+Its running average is the teacher, so the phase needs no labels and no further state.
+"""
 
 from collections.abc import Callable
 
@@ -11,8 +14,24 @@ from torch import Tensor
 from bilatera.imaging.types import Image
 from bilatera_training.data.augment import random_point
 from bilatera_training.data.clutter import cluttered
+from bilatera_training.recipes.recipe import warm_cosine
+
+STEADY_FROM = 0.75
+"""Of the budget."""
+TEACHER_DECAY = 0.998
 
 _LEAST_WEIGHT = 0.02
+
+
+def steadying_factor(progress: float) -> float:
+    """The learning rate's."""
+    return warm_cosine((progress - STEADY_FROM) / (1 - STEADY_FROM))
+
+
+def map_distance(wanted: Tensor, given: Tensor) -> Tensor:
+    """Between two sets of logits, where either is high."""
+    weights = torch.maximum(wanted, given.detach()).sigmoid().square() + _LEAST_WEIGHT
+    return (weights * (given - wanted).square()).sum() / weights.sum()
 
 
 def steadying_loss(
@@ -22,23 +41,21 @@ def steadying_loss(
     spacing_mm: float,
     rng: Generator,
 ) -> Tensor:
-    """How far the student's logits under clutter lie from the teacher's without, where either is high."""
+    """Channel 0 is the breast. A further one is a difference from it, and takes the same change."""
     with torch.no_grad():
         wanted = teacher(windows).float()
     pairs = zip(windows[:, 0].cpu().numpy(), wanted[:, 0].sigmoid().cpu().numpy(), strict=True)
-    spoilt = np.array([[_spoilt(window, chances, spacing_mm, rng)] for window, chances in pairs])
-    given = student(windows.new_tensor(spoilt)).float()
-    weights = torch.maximum(wanted, given.detach()).sigmoid().square() + _LEAST_WEIGHT
-    return (weights * (given - wanted).square()).sum() / weights.sum()
+    changes = np.array([[spoilt(window, chances, spacing_mm, rng) - window] for window, chances in pairs])
+    return map_distance(wanted, student(windows + windows.new_tensor(changes)).float())
 
 
-def _spoilt(window: Image, chances: Image, spacing_mm: float, rng: Generator) -> Image:
-    """Clutter falls near the map's peaks as often as anywhere else, since it does its harm there."""
-    tissue = window > 0
-    peaks = cv2.resize(chances, window.shape[::-1]) ** 3 * tissue
+def spoilt(pixels: Image, chances: Image, spacing_mm: float, rng: Generator) -> Image:
+    """Clutter falls near the peaks of `chances` as often as anywhere else, since it does its harm there."""
+    tissue = pixels > 0
+    peaks = cv2.resize(chances, pixels.shape[::-1]) ** 3 * tissue
     places = [random_point(peaks if rng.random() < 0.5 else tissue, rng) for _ in range(rng.integers(4))]
-    if not places or not tissue.any():
-        return window
+    if not places:
+        return pixels
     # Bright clutter widens the range that a breast is normalised by, which dims the tissue.
-    dimmed = window - rng.uniform(0, 0.12) * np.maximum(window - 0.12, 0)
+    dimmed = pixels - rng.uniform(0, 0.12) * np.maximum(pixels - 0.12, 0)
     return cluttered(np.asarray(dimmed, np.float32), tissue, places, spacing_mm, rng)
