@@ -163,3 +163,13 @@ def test_a_flat_frame_changes_no_pixel_and_moves_the_way_back_by_its_width(grey,
     )
     assert np.array_equal(framed.pixels, plain.pixels)
     assert framed.point_to_stored(250, 60) == pytest.approx(np.add(plain.point_to_stored(250, 60), (5, 12)))
+
+
+@pytest.mark.parametrize("centre", [(320, 380), (110, 330)], ids=["across the skin", "on the tissue"])
+def test_a_spot_paddles_rim_neither_fences_in_air_nor_dims_the_tissue(centre):
+    flat = np.where(MLO > 0, 0.4 + MLO / 3, 0).astype(np.float32)
+    rim = cv2.circle(np.zeros_like(flat), centre, 100, 0.35, 7)
+    plain, rimmed = (find_breast(image, SPACING) for image in (flat, flat + rim * (1 - flat)))
+    assert rimmed.area_mm2 == pytest.approx(plain.area_mm2, rel=0.02)
+    frame, other = plain.frame(CANVAS), rimmed.frame(CANVAS)
+    assert np.median(np.abs(other.to_frame(other.pixels, frame) - frame.pixels)[frame.mask]) < 0.01

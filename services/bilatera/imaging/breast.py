@@ -132,7 +132,21 @@ def _inner_tissue(coarse: Image, outline: Mask) -> Image:
     """The levels clear of the skin. Cropping first makes a margin behind the chest wall count for nothing."""
     left, top, width, height = cv2.boundingRect(outline.astype(np.uint8))
     box = np.s_[top : top + height, left : left + width]
-    return coarse[box][eroded(outline[box], 4)]
+    inner = eroded(outline[box], 4)
+    return coarse[box][inner & ~_bright_lines(coarse[box], inner)]
+
+
+def _bright_lines(levels: Image, inner: Mask) -> Mask:
+    """Ridges 1.5 to 6 mm wide and over 70 mm long. A paddle's edge would widen the range."""
+    low, high = np.percentile(levels[inner], (2, 95))
+    narrowest, widest = (np.ones((round(mm / MASK_SPACING_MM),) * 2, np.uint8) for mm in (1.5, 6.5))
+    ridges = inner & (cv2.morphologyEx(levels, cv2.MORPH_TOPHAT, widest) > 0.45 * (high - low))
+    _, parts, facts, _ = cv2.connectedComponentsWithStats(
+        cv2.morphologyEx(ridges.astype(np.uint8), cv2.MORPH_OPEN, narrowest)
+    )
+    long = facts[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) * MASK_SPACING_MM > 70
+    long[0] = False
+    return np.asarray(cv2.dilate(long.astype(np.uint8)[parts], narrowest) > 0)
 
 
 def _normalised(pixels: Image, tissue: Image) -> Image:

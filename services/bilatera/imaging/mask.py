@@ -18,6 +18,8 @@ _NARROWEST_BREAST_MM = 11.0
 _SHORTEST_BREAST_MM = 50.0
 _WIDEST_TAPE_MM = 22.0
 _LONGEST_NIPPLE_MM = 14.0
+_WIDEST_RIM_MM = 6.0
+_WIDEST_FAT_UNDER_SKIN_MM = 10.0
 _END_MM = 6.0
 # Of the way from air to typical tissue.
 _SKIN = 0.04
@@ -170,10 +172,20 @@ def _thickest(mask: Mask) -> Mask:
 
 
 def _filled(mask: Mask) -> Mask:
-    """Close holes, also those that open only onto the image's edge, as dark fat at the chest wall does."""
+    """Close the holes, but not the air that a spot paddle's thin rim fences off in front of the skin."""
+    holes = _holes(mask)
+    if (wide := eroded(holes, _WIDEST_FAT_UNDER_SKIN_MM / 2)).any():
+        count, parts = _parts(holes, connectivity=4)
+        fenced = wide & ~_holes(_opened(mask, _WIDEST_RIM_MM / 2))
+        holes &= (np.bincount(parts[fenced], minlength=count) == 0)[parts]
+    return mask | holes
+
+
+def _holes(mask: Mask) -> Mask:
+    """Also those that open only onto the image's edge, as dark fat at the chest wall does."""
     count, parts = _parts(~mask, connectivity=4)
     areas = np.bincount(parts.ravel(), minlength=count) * MASK_SPACING_MM**2
     air = np.zeros(count, dtype=bool)
     air[np.concatenate([parts[0], parts[-1]])] = True
     air[areas > 0.1 * mask.size * MASK_SPACING_MM**2] = True
-    return mask | ~air[parts]
+    return ~mask & ~air[parts]

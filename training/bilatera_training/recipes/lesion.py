@@ -33,7 +33,7 @@ from bilatera_training.recipes.steadying import STEADY_FROM, TEACHER_DECAY, stea
 _LARGE_UNTIL = 2 / 3
 _SMALL_ON_INSERTED_UNTIL = 0.3
 _UNSEEN_SHARE = 0.15
-_STEADYING_RATES = {"large": 4e-5, "small": 8e-5}
+_STEADYING_RATES = {"large": 1e-4, "small": 2e-4}
 
 Source = tuple[tuple[str, str], View]
 
