@@ -165,7 +165,7 @@ def test_a_flat_frame_changes_no_pixel_and_moves_the_way_back_by_its_width(grey,
     assert framed.point_to_stored(250, 60) == pytest.approx(np.add(plain.point_to_stored(250, 60), (5, 12)))
 
 
-@pytest.mark.parametrize("centre", [(320, 380), (110, 330)], ids=["across the skin", "on the tissue"])
+@pytest.mark.parametrize("centre", [(270, 380), (110, 330)], ids=["across the skin", "on the tissue"])
 def test_a_spot_paddles_rim_neither_fences_in_air_nor_dims_the_tissue(centre):
     flat = np.where(MLO > 0, 0.4 + MLO / 3, 0).astype(np.float32)
     rim = cv2.circle(np.zeros_like(flat), centre, 100, 0.35, 7)
