@@ -67,7 +67,7 @@ bench: install redis
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 fuzz: install redis
-	$(BIN)/python -m tests.fuzz
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=out/fuzz-kernels $(BIN)/python -m tests.fuzz
 
 proto: install
 	$(call generate,services)

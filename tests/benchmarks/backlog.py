@@ -1,5 +1,6 @@
 """The service under load: its throughput, and what a backlog does to a live study."""
 
+import itertools
 import json
 import os
 import signal
@@ -20,7 +21,7 @@ from tests.service.campaign import Up
 from tests.service.harness import until
 from tests.support import bilatera
 
-STUDIES, ROUNDS = 20, 2
+STUDIES, SHORT, ROUNDS = 20, 4, 3
 QUEUED, LIVE = 1000, 7
 # The workers get no further into the queue than this, so the rest can be small.
 FULL_SIZE_QUEUED = 60
@@ -36,26 +37,33 @@ def running(folder, *options, **variables):
 
 
 def throughput(folder):
-    study = compressed_study(folder / "one", FULL)
-    batches = [write_copies([study], folder / f"in{number}", STUDIES) for number in range(ROUNDS)]
+    """Each is timed on a short and a long batch, and the difference leaves out what it takes to start."""
+    study, numbers = compressed_study(folder / "one", FULL), itertools.count()
     with running(folder, "--triton") as up:
 
         def served(studies):
             call = ("submit", studies, "--server", up.address, "--out", f"{studies}-out")
             return timed(partial(bilatera, *call, check=True), time.perf_counter)
 
+        def new(count):
+            studies = write_copies([study], folder / f"in{next(numbers)}", count)
+            os.sync()
+            return studies
+
+        def a_study(run):
+            return (run(new(STUDIES + SHORT)) - run(new(SHORT))) / STUDIES
+
         def used():
             stored = sum(path.stat().st_size for path in (up.state / "files").rglob("*") if path.is_file())
             return [*(tree_cpu_s(up.pid(part)) for part in ("gateway", "worker", "triton")), stored / 1e6]
 
-        served(write_copies([study], folder / "warming", 2))
-        before, waiting = used(), iter(batches)
-        ours, theirs = in_turn(
-            ROUNDS, lambda: served(next(waiting)) / STUDIES, lambda: screened(batches[0]) / STUDIES
-        )
-        cost = [(after - then) / STUDIES / ROUNDS for after, then in zip(used(), before, strict=True)]
+        served(new(SHORT))
+        before = used()
+        ours, theirs = in_turn(ROUNDS, partial(a_study, served), partial(a_study, screened))
+        count = ROUNDS * (STUDIES + 2 * SHORT)
+        cost = [(after - then) / count for after, then in zip(used(), before, strict=True)]
     share = theirs.median / ours.median
-    work = f"A study in a backlog of {STUDIES}, through Triton"
+    work = "A study in a backlog, through Triton"
     yield Row(work, str(ours), f"`screen`: {theirs}", f"{share:.0%} of its throughput", "80%", share >= 0.8)
     parts = "gateway {:.2f}, worker {:.2f} and Triton {:.2f} CPU s; {:.1f} MB stored"
     yield Row("Its cost", parts.format(*cost))

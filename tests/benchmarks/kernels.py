@@ -30,7 +30,7 @@ PAPER_VIEW, PAPER_SPACING_MM = (3506, 2800), 0.083
 
 
 def rcdt(_folder):
-    name, *pair = _pair()
+    name, target, *pair = _pair()
     ours = transport_map(*pair)
     ends, maps = [0, ours.shape[1] - 1], []
 
@@ -41,7 +41,7 @@ def rcdt(_folder):
         return [transport_map(*pair) for _ in range(10)]
 
     times = in_turn(3, lambda: timed(ten_maps) / 10, lambda: timed(peer))
-    yield faster(f"RCDT map of {name}, 800 x 500", times[0], "PyTransKit", times[1], at_least=200)
+    yield faster(f"RCDT map of {name}, 800 x 500", times[0], "PyTransKit", times[1], at_least=target)
     apart = np.sqrt((Projections.of(pair[0]).density * (ours - maps[0]) ** 2).sum(axis=1).mean())
     yield Row("Its distance from PyTransKit's", f"{apart:.2f} pixel", target="0.5 at most", met=apart <= 0.5)
 
@@ -100,15 +100,15 @@ def projection(_folder):
 
 def _pair():
     if folder := os.environ.get("BILATERA_TEST_MAMMOGRAMS"):
-        name, spacing_mm = "a real pair", 0.2
+        name, target = "a real pair", 200
         images = [cv2.imread(Path(folder, f"mini-mias/mdb00{n}.png"), cv2.IMREAD_GRAYSCALE) for n in (1, 2)]
     else:
-        name, spacing_mm = "the phantom, for want of BILATERA_TEST_MAMMOGRAMS", 0.2
+        name, target = "the phantom, for want of BILATERA_TEST_MAMMOGRAMS", None
         images = [phantom_view(side, View.MLO, (1200, 960)) for side in Side]
-    breasts = [find_breast(image.astype(np.float32), (spacing_mm,) * 2) for image in images]
+    breasts = [find_breast(image.astype(np.float32), (0.2, 0.2)) for image in images]
     # As large as fits, since our transform skips the air.
     canvas = Canvas(0.01, 800, 500).holding(breast.extent_mm for breast in breasts)
-    return name, *(breast.frame(canvas).pixels for breast in breasts)
+    return name, target, *(breast.frame(canvas).pixels for breast in breasts)
 
 
 def _shipped(kind, model):

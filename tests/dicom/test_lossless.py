@@ -67,13 +67,34 @@ def test_prediction_starts_afresh_after_a_restart_marker(tmp_path):
         decode_lossless(start + stream[scan + 10 :], twice.shape)
 
 
+def shown_with(dataset, stream):
+    changed(dataset, PixelData=encapsulate([stream])).save_as(file := io.BytesIO())
+    return read_pixels(io.BytesIO(file.getvalue()))
+
+
 @pytest.mark.parametrize("repeats", [0, 2])
-def test_a_stream_that_lost_or_gained_bytes_is_refused(tmp_path, repeats):
-    stream = stream_of(dataset := compressed(tmp_path, noise(12)))
-    damaged = stream[:1000] + stream[1000:1064] * repeats + stream[1064:]
-    changed(dataset, PixelData=encapsulate([damaged])).save_as(file := io.BytesIO())
-    with pytest.raises(InputError, match="do not end where"):
-        read_pixels(io.BytesIO(file.getvalue()))
+@pytest.mark.parametrize("air", range(400, 408))
+def test_lost_or_gained_bytes_are_refused_even_if_the_image_ends_in_air(tmp_path, repeats, air):
+    pixels = noise(12)
+    pixels.flat[-air:] = 0
+    stream = stream_of(dataset := compressed(tmp_path, pixels))
+    with pytest.raises(InputError, match="the JPEG"):
+        shown_with(dataset, stream[:1000] + stream[1000:1016] * repeats + stream[1016:])
+
+
+def test_samples_above_the_stored_bits_are_refused_unless_an_overlay_lies_there(tmp_path):
+    expected = shown_with(dataset := compressed(tmp_path, noise(12)), stream_of(dataset))
+    stream = stream_of(compressed(tmp_path, noise(12) + 2**14, bits=16))
+    with pytest.raises(InputError, match="BitsStored"):
+        shown_with(dataset, stream)
+    dataset.add_new(0x60020102, "US", 14)
+    assert np.array_equal(shown_with(dataset, stream), expected)
+
+
+@pytest.mark.parametrize("extra", [b"\0", b"\xff\xff", b"\xff\xd9", b"\xff\xfe\0\4hi", b"\xff\xdc\0\4\0\x3c"])
+def test_padding_or_a_segment_may_follow_the_scan(tmp_path, extra):
+    scan, end, _ = stream_of(compressed(tmp_path, noise(12))).rpartition(b"\xff\xd9")
+    assert np.array_equal(decode_lossless(scan + extra + end, SHAPE), noise(12))
 
 
 def test_a_scanners_own_stream_decodes_as_in_gdcm(mammograms):

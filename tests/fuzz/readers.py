@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import resource
 import subprocess
 import tempfile
@@ -38,9 +39,11 @@ _CONVERSIONS = {
     "deflated": "dcmconv +td",
     "rle": "dcmcrle",
     "jpeg-lossless": "dcmcjpeg",
+    "jpeg-lossless-6": "dcmcjpeg +el +sv 6",
     "jpeg-baseline": "dcmcjpeg +eb +un",
     "jpeg-ls": "dcmcjpls",
 }
+_READ_BY_GDCM = ("rle", "jpeg-baseline", "jpeg-ls", "jpeg-2000")
 _MANIFEST = "study,patient,side,view,path,row_spacing,column_spacing\nstudy 1,7,L,MLO,view.{},1.0,1.0\n"
 
 
@@ -77,9 +80,11 @@ def fuzz_readers(inputs, seeds):
     """Each seed with its input's name and its outcome."""
     worker = _Worker(_Trial(inputs), Bundle.load(), Device.CPU, threads=1)
     for seed, outcome in run_isolated(worker, seeds, processes=cores(), timeout_s=CAP_S):
+        name = damaged(inputs, seed)[0]
         if isinstance(outcome, Crash):
-            outcome = "decoder crash" if "killed by" in outcome.reason else f"{FAULT}: {outcome.reason}"
-        yield seed, damaged(inputs, seed)[0], outcome
+            excused = name in _READ_BY_GDCM and re.search("SIGABRT|SIGSEGV", outcome.reason)
+            outcome = f"{'decoder crash' if excused else FAULT}: {outcome.reason}"
+        yield seed, name, outcome
 
 
 def judged(result):
@@ -101,9 +106,9 @@ class _Trial:
             given = Path(folder, "list.csv" if "list.csv" in files else name)
             try:
                 return self._screened(given, OutputFolder(Path(folder, "out")), models)
-            except InputError:
-                return "refused"
             except Exception as error:
+                if isinstance(error, InputError) and given.suffix == ".csv":
+                    return "refused"
                 return f"{FAULT}: the batch ends with {error!r}"
 
     def _screened(self, path, out, models):

@@ -3,6 +3,7 @@
 import random
 import resource
 from contextlib import closing
+from functools import partial
 
 import grpc
 
@@ -11,7 +12,7 @@ from bilatera.intake.discover import find_studies
 from bilatera.v1 import service_pb2 as api
 from tests.fuzz.mutations import mutated_upload
 from tests.fuzz.readers import CAP_BYTES, CAP_S, FAULT, judged
-from tests.service.harness import Service, children
+from tests.service.harness import Service, children, until
 
 _SENT = ("explicit", "jpeg-lossless", "deflated", "png")
 
@@ -34,13 +35,17 @@ def fuzz_uploads(inputs, seeds, folder):
             name = _SENT[seed % len(_SENT)]
             try:
                 job = submit(iter(mutated_upload(sound[name], random.Random(seed))), timeout=CAP_S).job
-                outcome = judged(service.client.wait(job.id).result)
+                outcome = judged(until(partial(_result, service, job), f"seed {seed}", 4 * CAP_S))
             except grpc.RpcError as error:
                 # gRPC itself refuses bytes that are no message.
                 named = error.code() is grpc.StatusCode.INVALID_ARGUMENT or "deserializing" in error.details()
                 outcome = "refused" if named else f"{FAULT}: {error.code().name} {error.details()}"
             yield seed, f"upload of {name}", outcome
         assert service.is_serving()
+
+
+def _result(service, job):
+    return (now := service.client.get(job.id)).HasField("result") and now.result
 
 
 def _parts(files, folder):

@@ -173,3 +173,12 @@ def test_a_spot_paddles_rim_neither_fences_in_air_nor_dims_the_tissue(centre):
     assert rimmed.area_mm2 == pytest.approx(plain.area_mm2, rel=0.02)
     frame, other = plain.frame(CANVAS), rimmed.frame(CANVAS)
     assert np.median(np.abs(other.to_frame(other.pixels, frame) - frame.pixels)[frame.mask]) < 0.01
+
+
+def test_a_mass_in_fat_that_the_window_has_made_black_stays_in_the_mask():
+    depth_mm = 0.4 * cv2.distanceTransform((MLO > 0).astype(np.uint8), cv2.DIST_L2, 5)
+    fat = (depth_mm > 4) & (depth_mm < 24) & (np.abs(np.arange(600) - 350)[:, None] < 90)
+    mass = (350, int(np.argmax(depth_mm[350] < 14)))
+    image = cv2.circle(np.where(fat, np.float32(0), MLO), mass[::-1], 12, 0.7, -1)
+    frame = find_breast(image, SPACING).frame(CANVAS)
+    assert frame.pixels[tuple(np.rint(frame.point_from_stored(*mass)).astype(int))] > 0.5

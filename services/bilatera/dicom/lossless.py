@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 _FRAME, _TABLES, _SCAN, _RESTART_INTERVAL = 0xC3, 0xC4, 0xDA, 0xDD
 _MARKER = re.compile(rb"\xff([^\x00\xff])")
-_RESTART, _END = re.compile(rb"\xff[\xd0-\xd7]"), b"\xff\xd9"
+_RESTART, _OTHER_MARKER = re.compile(rb"\xff[\xd0-\xd7]"), re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_MOST_PADDING = 2
 
 Samples = NDArray[np.uint16]
 
@@ -30,7 +31,8 @@ def decode_lossless(stream: bytes, shape: tuple[int, int]) -> Samples:
         elif marker == _RESTART_INTERVAL:
             interval = int.from_bytes(body)
         elif marker == _SCAN:
-            coded = stream[end : stream.rindex(_END)]
+            after = _OTHER_MARKER.search(stream, end)
+            coded = stream[end : after.start() if after else None]
             break
     if frame is None or frame[1:] != (*shape, 1):
         raise ValueError("the JPEG is no lossless grey image of Rows x Columns")
@@ -38,7 +40,7 @@ def decode_lossless(stream: bytes, shape: tuple[int, int]) -> Samples:
     rows, rest = divmod(interval, shape[1]) if interval else (shape[0], 0)
     if rest or selector >> 4 not in tables or not 1 <= predictor <= 7 or not shift < frame[0] <= 16:
         raise ValueError("the JPEG's header is damaged")
-    parts = _RESTART.split(coded) if interval else [coded]
+    parts = list(filter(None, _RESTART.split(coded)))
     if len(parts) != -(-shape[0] // rows):
         raise ValueError("the JPEG has lost or gained a restart marker")
     samples = np.empty(shape, np.uint16)
@@ -78,8 +80,9 @@ def _decode(part: bytes, table: Samples, predictor: int, first: int, samples: Sa
     margin = bytes(-len(data) % 4 + 4 * samples.shape[1] + 8)
     words = np.frombuffer(data + margin, ">u4").astype(np.uint32)
     used = _samples(words, 8 * len(data), table, predictor, first, samples)
-    # Some encoders pad the data with whole bytes of ones or zeros.
-    if used < 0 or data[-(-used // 8) :].strip(b"\x00\xff"):
+    # Some encoders pad to a whole word. Air is coded as zeros too, so more than that is no padding.
+    rest = data[-(-used // 8) :]
+    if used < 0 or len(rest) > _MOST_PADDING or rest.strip(b"\x00\xff"):
         raise ValueError("the JPEG's codes do not end where its image does")
 
 

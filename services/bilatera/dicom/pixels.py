@@ -17,6 +17,7 @@ from bilatera.errors import InputError
 from bilatera.imaging.types import Image, Mask
 
 _JPEG_FAMILY = {*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes}
+_OVERLAY_BIT_POSITIONS = range(0x6000_0102, 0x6020_0102, 0x2_0000)
 _UNCOMPRESSED: dict[tuple[bool | None, bool | None], uid.UID] = {
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -49,12 +50,7 @@ def _stored(dataset: Dataset) -> NDArray[np.integer[Any]]:
         if b"\xff\xd9" not in stream.rstrip(b"\0")[-16:]:
             raise InputError("the compressed PixelData (7FE0,0010) is truncated; send the file again")
         if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
-            # numba is slow to import, and a gateway never decodes.
-            from bilatera.dicom.lossless import decode_lossless
-
-            samples = decode_lossless(stream, (dataset.Rows, dataset.Columns))
-            dataset.PixelData = samples.astype(f"<u{dataset.BitsAllocated // 8}", copy=False).tobytes()
-            dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+            _decompress_lossless(dataset, stream)
     try:
         stored = pixel_array(dataset)
     except RuntimeError as error:
@@ -66,6 +62,19 @@ def _stored(dataset: Dataset) -> NDArray[np.integer[Any]]:
     if stored.ndim != 2 or stored.itemsize > 2:
         raise InputError("PixelData (7FE0,0010) is not one grey frame of 8 to 16 bits; send a 2D view")
     return stored
+
+
+def _decompress_lossless(dataset: Dataset, stream: bytes) -> None:
+    # numba is slow to import, and a gateway never decodes.
+    from bilatera.dicom.lossless import decode_lossless
+
+    samples = decode_lossless(stream, (dataset.Rows, dataset.Columns))
+    # A wrong bit offsets every sample after it. Only a sign or an old overlay belongs above BitsStored.
+    overlaid = any(dataset[tag].value for tag in _OVERLAY_BIT_POSITIONS if tag in dataset)
+    if int(samples.max()) >> dataset.BitsStored and not dataset.PixelRepresentation and not overlaid:
+        raise ValueError("the JPEG's samples do not fit in BitsStored")
+    dataset.PixelData = samples.astype(f"<u{dataset.BitsAllocated // 8}", copy=False).tobytes()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
 
 
 def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset) -> Image:

@@ -177,7 +177,11 @@ def _filled(mask: Mask) -> Mask:
     if (wide := eroded(holes, _WIDEST_FAT_UNDER_SKIN_MM / 2)).any():
         count, parts = _parts(holes, connectivity=4)
         fenced = wide & ~_holes(_opened(mask, _WIDEST_RIM_MM / 2))
-        holes &= (np.bincount(parts[fenced], minlength=count) == 0)[parts]
+        # A window can make fat as black as air, so a hole with anything in it may hold a mass.
+        inhabited = holes & (_depth(~_holes(holes)) <= MASK_SPACING_MM)
+        kept = np.ones(count, bool)
+        kept[parts[fenced]], kept[parts[inhabited]] = False, True
+        holes &= kept[parts]
     return mask | holes
 
 
