@@ -5,13 +5,13 @@ import tempfile
 import time
 from functools import partial
 
+import pydicom
 import torch
 import torchvision
-from pydicom.encaps import generate_frames
 from pydicom.pixels import pixel_array
 
 from bilatera.batch.machine import cores
-from bilatera.dicom.lossless import decode_lossless
+from bilatera.dicom.pixels import _stored
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
@@ -43,7 +43,7 @@ def whole_study(folder):
     study, runner, cpu_s = compressed_study(folder / "one", FULL), Recorder(), []
     write_copies([study], folder / "batch", BATCH)
     screen_study(find_studies([folder / "one"]).studies[0], runner)
-    streams = [next(generate_frames(dataset.PixelData, number_of_frames=1)) for dataset in study.values()]
+    files = sorted((folder / "one").iterdir())
 
     def batch():
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -56,8 +56,8 @@ def whole_study(folder):
         batch,
         _resnet_s,
         lambda: sum(map(timed, runner.calls)),
-        lambda: sum(timed(partial(decode_lossless, stream, FULL)) for stream in streams),
-        lambda: sum(timed(partial(pixel_array, one, decoding_plugin="gdcm")) for one in study.values()),
+        lambda: sum(timed(lambda file=file: _stored(pydicom.dcmread(file))) for file in files),
+        lambda: sum(timed(partial(pixel_array, one, decoding_plugin="gdcm")) for one in files),
         partial(screened, folder / "one"),
         lambda: timed(partial(bilatera, "--help", check=True), time.perf_counter),
     )
