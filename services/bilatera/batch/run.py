@@ -15,7 +15,6 @@ from bilatera.report.dicom.edition import Edition
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import DICOM_FOLDER, OutputFolder
 from bilatera.stages.outcome import unscreened_result
-from bilatera.stages.screen import screen_study
 from bilatera.stages.screening import Screening
 from bilatera.v1 import result_pb2 as pb
 
@@ -55,6 +54,9 @@ class _Screener:
     dicom: bool
 
     def __call__(self, study: Study, models: Models) -> Finished:
+        # Only a child needs the stages and numba.
+        from bilatera.stages.screen import screen_study
+
         try:
             kept = self.out.read_study(study.uid)
             if kept and self._still_holds(kept, study):

@@ -63,7 +63,9 @@ def _checkerboard(image: Image) -> Mask:
     found, power = np.zeros_like(inside), _blurred(detail**2, 5)
     for down, across in _LATTICE:
         turned = detail * np.outer(np.exp(2j * np.pi * down * rows), np.exp(2j * np.pi * across * columns))
-        coherent = _blurred(turned.real, 5) ** 2 + _blurred(turned.imag, 5) ** 2
+        # At half a cycle a pixel, the wave has no imaginary part.
+        parts = [turned.real] if 0.5 in (down, across) else [turned.real, turned.imag]
+        coherent = sum(_blurred(part, 5) ** 2 for part in parts)
         found |= (coherent > (0.2 if 0.5 in (down, across) else 0.075) * power) & (coherent > 0.003**2)
     return _larger_than(found & inside, 30)
 

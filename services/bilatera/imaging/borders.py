@@ -3,6 +3,8 @@
 `levels` have 0 for the darkest and 1 for the brightest part of the image.
 """
 
+import math
+
 import cv2
 import numpy as np
 
@@ -12,6 +14,7 @@ from bilatera.imaging.types import Image
 _SLOPES = sorted(np.linspace(-0.036, 0.036, 13).tolist(), key=abs)
 _WHITE, _GREY = 0.6, 0.15
 _GAP = 4
+_CROSSING = 0.93
 
 
 def inside_flat_frame(stored: Image) -> tuple[slice, slice]:
@@ -52,12 +55,15 @@ def without_bars(levels: Image) -> Image:
 def _clear_of_bars(levels: Image, threshold: float) -> Image:
     """0 on the bars that run along the rows, and 1 elsewhere."""
     clear = np.ones_like(levels)
-    if (levels > threshold).mean(axis=1).max() < 0.5:
+    lit, drift = levels > threshold, math.ceil(max(_SLOPES) * levels.shape[1] / 2) + 1
+    # Most images hold nothing that could cross them at any slope, and are spared the search.
+    near_lit = cv2.dilate(lit.astype(np.uint8), np.ones((2 * drift + 1, 1), np.uint8))
+    if lit.mean(axis=1).max() < 0.5 or np.count_nonzero(near_lit, axis=1).max() <= _CROSSING * lit.shape[1]:
         return clear
     # A bar's edges are sharpest in the rows' means when it is level.
     slope = max(_SLOPES, key=lambda slope: np.square(np.diff(_sheared(levels, slope).mean(axis=1))).sum())
     lines = _sheared(levels, slope)
-    crossing = (lines > threshold).mean(axis=1) > 0.93
+    crossing = (lines > threshold).mean(axis=1) > _CROSSING
     for start, stop in np.flatnonzero(np.diff(crossing, prepend=False, append=False)).reshape(-1, 2):
         bar = lines[start:stop].max(axis=0)
         beside = [lines[index] for index in (start - _GAP, stop + _GAP - 1) if 0 <= index < len(lines)]

@@ -174,7 +174,7 @@ def _thickest(mask: Mask) -> Mask:
 def _filled(mask: Mask) -> Mask:
     """Close the holes, but not the air that a spot paddle's thin rim fences off in front of the skin."""
     holes = _holes(mask)
-    if (wide := eroded(holes, _WIDEST_FAT_UNDER_SKIN_MM / 2)).any():
+    if holes.any() and (wide := eroded(holes, _WIDEST_FAT_UNDER_SKIN_MM / 2)).any():
         count, parts = _parts(holes, connectivity=4)
         fenced = wide & ~_holes(_opened(mask, _WIDEST_RIM_MM / 2))
         # A window can make fat as black as air, so a hole with anything in it may hold a mass.
