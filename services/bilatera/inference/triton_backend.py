@@ -25,14 +25,20 @@ class TritonPythonModel:
         self._inputs, self._outputs = (
             [port["name"] for port in config[kind]] for kind in ("input", "output")
         )
+        self._on_gpu = arguments["model_instance_kind"] == "GPU"
         self._session = open_session(
             Path(arguments["model_repository"], arguments["model_version"], "model.onnx").read_bytes(),
             threads=int(config["parameters"]["intra_op_thread_count"]["string_value"]),
-            device=Device.CUDA if arguments["model_instance_kind"] == "GPU" else Device.CPU,
+            device=Device.CUDA if self._on_gpu else Device.CPU,
             device_id=int(arguments["model_instance_device_id"]),
         )
 
     def execute(self, requests: list[Any]) -> list[Any]:
+        """On a CPU, a batch is slower than its requests in turn."""
+        batches = [requests] if self._on_gpu else [[request] for request in requests]
+        return [response for batch in batches for response in self._run(batch)]
+
+    def _run(self, requests: list[Any]) -> list[Any]:
         # DLPack both ways: with numpy 2, the backend's own conversions silently give wrong data.
         parts = {
             name: [np.from_dlpack(backend.get_input_tensor_by_name(request, name)) for request in requests]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from bilatera.atomic import write_atomically
+from bilatera.batch.machine import cores
 from bilatera.errors import SetupError
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
@@ -123,7 +124,8 @@ def _programs(
     worker: dict[str, object] = {"metrics_port": ports["worker_metrics"], "device": device, "triton": ""}
     if "triton" in ports:
         shutil.rmtree(state / "triton", ignore_errors=True)
-        write_repository(bundle, state / "triton", device=device)
+        # The models run side by side, and share the cores with the workers.
+        write_repository(bundle, state / "triton", device=device, threads=max(cores() // 2, 1))
         programs.append(
             triton_program(state / "triton" / Form.PYTHON, ports["triton"], ports["triton_metrics"])
         )
