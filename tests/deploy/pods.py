@@ -122,11 +122,16 @@ class Pods:
             environment[variable["name"]] = (
                 self.secrets[source["name"]][source["key"]] if source else variable["value"]
             )
+        steps = []
         if command[0] == "tritonserver":
             local = installed(triton_program, self.folder, 0, 0)
             own = [argument.replace("/onnxruntime", "/python") for argument in command[1:]]
             command, environment = [local.command[0], local.command[2], *own], environment | local.environment
-        steps = [
+            # A Triton that another test kills as it starts can leave the shared stub to root alone.
+            stub = local.command[0].parents[1] / "backends/python/triton_python_backend_stub"
+            (private := shutil.copyfile(stub, self.folder / f"stub-{self._starts}")).chmod(0o755)
+            steps.append(["mount", "--bind", private, stub])
+        steps += [
             ["mount", "-t", "tmpfs", "-o", "mode=755", "none", "/srv"],
             ["mount", "-t", "tmpfs", "none", "/dev/shm"],
         ]
