@@ -5,6 +5,8 @@ import pytest
 from tests.fuzz.readers import FAULT, fuzz_readers, sound_inputs
 from tests.fuzz.uploads import fuzz_uploads
 
+UID_WITH_A_BACKSLASH = (515, 2438)
+
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
@@ -18,7 +20,7 @@ def assert_all_named(trials):
 
 
 def test_a_damaged_file_ends_in_a_result_or_a_named_refusal(inputs):
-    assert_all_named(fuzz_readers(inputs, range(120)))
+    assert_all_named(fuzz_readers(inputs, [*range(118), *UID_WITH_A_BACKSLASH]))
 
 
 def test_so_does_a_damaged_upload(inputs, tmp_path):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pydicom.dataset import Dataset
 
-from bilatera.dicom.dataset import read_header_dataset, text
+from bilatera.dicom.dataset import read_header_dataset, text, values
 from bilatera.dicom.pixels import read_pixels
 from bilatera.errors import InputError
 from bilatera.imaging.types import Image
@@ -20,6 +20,8 @@ from bilatera.report.dicom.edition import Edition, Kind
 from bilatera.report.dicom.instance import IDENTIFYING, Subject
 from bilatera.report.dicom.measurement_report import measurement_report
 from bilatera.v1 import result_pb2 as pb
+
+_REFERRED_BY = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID")
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _women(result: pb.StudyResult, study: Study) -> Iterator[tuple[Dataset, dict
         images = {
             header.SOPInstanceUID: header
             for header in headers.values()
-            if all(text(header, key) for key in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID"))
+            if all(len(values(header, key)) == 1 for key in _REFERRED_BY)
         }
         yield headers[lead], images
 
