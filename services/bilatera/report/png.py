@@ -1,4 +1,4 @@
-"""A study has 14 maps of up to 100 megapixels. libpng takes seven times as long over them as ISA-L."""
+"""A study has 14 maps of up to 100 megapixels. libpng takes several times as long over them as ISA-L."""
 
 import struct
 
