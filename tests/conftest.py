@@ -12,7 +12,7 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.signatures import Model
 from bilatera.intake.discover import find_studies
-from bilatera.stages.screen import screen_study
+from bilatera.pipeline.screen import screen_study
 from tests.support import phantom, scores
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)

@@ -112,7 +112,7 @@ def test_the_gate_inserts_into_every_stage_that_ran_and_exits_with_1_past_a_limi
     one_view = [e for e in read_manifest(manifest) if (e.woman, e.side, e.view) == ("0", "L", "CC")]
     write_manifest(one_view, tmp_path / "list.csv")
     sections = audit("bundle", tmp_path / "list.csv", out=tmp_path, code=1)
-    validated = {stage for stage, entry in Bundle.load().manifest.stages.items() if entry.earned}
+    validated = {stage for stage, entry in Bundle.load().manifest.stages.items() if entry.passed_validation}
     rows = sections["Counterfactual insertion"]
     assert {(row["stage"], row["artifact"]) for row in rows} == {(s, k) for s in validated for k in Shortcut}
     for row in rows:

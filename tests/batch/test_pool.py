@@ -2,7 +2,7 @@ import os
 import signal
 import time
 
-from bilatera.batch.pool import Crash, run_isolated
+from bilatera.runtime.pool import Crash, run_isolated
 
 
 def work(task):

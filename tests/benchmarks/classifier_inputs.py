@@ -9,7 +9,7 @@ import typer
 from bilatera.imaging.frame import Canvas
 from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
 from bilatera_training.audit.stage_bias import some_women
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Label, Split, by_woman, read_manifest
 
 CANVAS = Canvas(0.625, 384, 384)
@@ -23,11 +23,11 @@ def save(path, pixels):
 def main(manifest: Path, out: Path, women: int = 60):
     """One view of each test woman: of a cancer, if she has one."""
     examples = some_women([one for one in read_manifest(manifest) if one.split is Split.TEST], women)
-    library = Library(examples, manifest.parent / "cache")
-    for number, hers in enumerate(by_woman(library.examples).values()):
+    dataset = CachedDataset(examples, manifest.parent / "cache")
+    for number, hers in enumerate(by_woman(dataset.examples).values()):
         shown = max(hers, key=lambda example: example.label is Label.CANCER)
         kind = "cancer" if shown.label is Label.CANCER else "control"
-        save(out / kind / f"{number}.png", library.frame(shown, CANVAS).pixels)
+        save(out / kind / f"{number}.png", dataset.frame(shown, CANVAS).pixels)
     # A mask is the same for every picture, so it lies where nearly all have tissue.
     air, tissue = np.zeros(CANVAS.shape, np.float32), np.hypot(*np.mgrid[-192:192, -40:344]) < 70
     air[0, -1] = 1

@@ -16,7 +16,7 @@ from bilatera.dicom.pixels import _stored
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
-from bilatera.stages.screen import screen_study
+from bilatera.pipeline.screen import screen_study
 from tests.benchmarks.figures import Row, Times, faster, in_turn, slower, timed
 from tests.benchmarks.studies import FULL, compressed_study, write_copies
 from tests.support import bilatera

@@ -15,7 +15,6 @@ import pydicom
 from pydicom import uid
 
 from bilatera.batch.machine import cores
-from bilatera.batch.pool import Crash, run_isolated
 from bilatera.batch.run import _Screener
 from bilatera.batch.workers import _Worker
 from bilatera.dicom.phantom import write_study
@@ -25,7 +24,8 @@ from bilatera.inference.runner import Device
 from bilatera.intake.discover import find_studies
 from bilatera.report import words
 from bilatera.report.folder import OutputFolder
-from bilatera.stages.outcome import unscreened_result
+from bilatera.runtime.pool import Crash, run_isolated
+from bilatera.study.result import unscreened_result
 from bilatera.v1 import result_pb2 as pb
 from tests.fuzz.mutations import mutated
 from tests.support import phantom, program

@@ -7,8 +7,8 @@ from bilatera.imaging.artifacts import ArtifactKind, find_artifacts
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import Model
 from bilatera.intake.discover import find_studies
+from bilatera.pipeline.screen import screen_study
 from bilatera.report.pages import report_page
-from bilatera.stages.screen import screen_study
 from bilatera_training.audit.faults import with_artifact
 from tests.support import phantom
 

@@ -15,8 +15,8 @@ from pydicom.fileset import FileSet
 
 from bilatera.dicom.phantom import write_study
 from bilatera.intake.discover import find_studies
-from bilatera.intake.source import Source
-from bilatera.stages.screen import screen_study
+from bilatera.pipeline.screen import screen_study
+from bilatera.study.source import Source
 from bilatera.v1 import result_pb2 as pb
 from tests.support import (
     REFUSED,

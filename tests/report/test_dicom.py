@@ -14,15 +14,15 @@ from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.signatures import Model
 from bilatera.intake.discover import find_studies
-from bilatera.report.dicom.edition import Edition
+from bilatera.pipeline.screen import screen_study
 from bilatera.report.dicom.objects import result_objects
+from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
 from bilatera.report.panels import OVERLAY_COLOURS
-from bilatera.stages.screen import screen_study
 from tests.dicom_support import NAMES, assert_valid, cad_marks, coded, impression, nodes
 from tests.support import bilatera, changed, edited_bundle, made_up_validation, phantom, with_pixels
 
-EDITION = Edition("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
+EDITION = Revision("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
 STAGES = ("occult", "anomaly", "lymph_node", "lesion")
 
 
@@ -30,11 +30,11 @@ STAGES = ("occult", "anomaly", "lymph_node", "lesion")
 def objects(tmp_path, runner):
     """Screens datasets, and gives the result and its checked objects by name."""
 
-    def objects(datasets, runner=runner, edition=EDITION):
+    def objects(datasets, runner=runner, revision=EDITION):
         write_study(datasets, tmp_path / "in")
         (study,) = find_studies([tmp_path / "in"]).studies
         screening, made = screen_study(study, runner), {}
-        for one in result_objects(screening.result, study, edition, dict(pictorial_files(screening)).get):
+        for one in result_objects(screening.result, study, revision, dict(pictorial_files(screening)).get):
             (tmp_path / one.name).write_bytes(one.content)
             assert_valid(tmp_path / one.name)
             made[one.name] = pydicom.dcmread(io.BytesIO(one.content))
@@ -126,7 +126,7 @@ def test_a_peak_is_marked_at_its_stored_pixel(objects, tmp_path, mirrored):
 
 
 @pytest.mark.parametrize(
-    ("threshold", "views", "summary", "gist"),
+    ("threshold", "views", "summary", "series_label"),
     [
         (0, "L-CC L-MLO R-CC R-MLO", "All algorithms succeeded; with findings", "FLAGGED"),
         (1, "L-CC L-MLO R-CC R-MLO", "All algorithms succeeded; without findings", "no flag"),
@@ -134,13 +134,13 @@ def test_a_peak_is_marked_at_its_stored_pixel(objects, tmp_path, mirrored):
         (0, "L-CC", "Not all algorithms succeeded; with findings", "FLAGGED"),
     ],
 )
-def test_nothing_found_differs_from_not_run(objects, tmp_path, threshold, views, summary, gist):
+def test_nothing_found_differs_from_not_run(objects, tmp_path, threshold, views, summary, series_label):
     study = {name: image for name, image in phantom().items() if name in views}
     result, made = objects(study, validated(tmp_path, threshold))
     cad = made["cad-sr"]
     assert coded(cad, "CAD Processing and Findings Summary") == [summary]
     assert bool(nodes(cad, "Failed Detections")) == summary.startswith("Not")
-    assert gist in cad.SeriesDescription
+    assert series_label in cad.SeriesDescription
     flagged = {f"Bilatera {stage.name}" for stage in result.stages if stage.left.flagged}
     assert {mark[0] for mark in cad_marks(cad)} == flagged
     assert {name for name in made if name.startswith("overlay")} == {f"overlay-{view}" for view in study}
@@ -186,7 +186,7 @@ def test_text_that_breaks_its_character_set_is_copied_byte_for_byte(tmp_path):
 def test_a_later_edition_names_the_one_that_it_replaces(objects):
     study = {"L-CC": changed(phantom()["L-CC"], TimezoneOffsetFromUTC="+0900")}
     _, first = objects(study)
-    _, second = objects(study, edition=Edition("later", EDITION.created, 2, EDITION))
+    _, second = objects(study, revision=Revision("later", EDITION.created, 2, EDITION))
     for name in ("cad-sr", "tid1500"):
         (series,) = second[name].PredecessorDocumentsSequence[0].ReferencedSeriesSequence
         assert series.SeriesInstanceUID == first[name].SeriesInstanceUID

@@ -12,7 +12,7 @@ from bilatera.inference.local import open_session
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Model
 from bilatera.inference.triton import TritonRunner, served_name
-from bilatera.stages.screen import screen_study
+from bilatera.pipeline.screen import screen_study
 from bilatera.v1 import service_pb2 as api
 from tests.service.harness import until
 from tests.support import bilatera, scores

@@ -9,8 +9,8 @@ from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.signatures import SUSPICIOUS_NODE, Model
 from bilatera.intake.discover import find_studies
+from bilatera.pipeline.screen import screen_study
 from bilatera.stages.lymph_node import read_axilla
-from bilatera.stages.screen import screen_study
 from bilatera.v1 import result_pb2 as pb
 from tests.support import (
     changed,

@@ -18,13 +18,13 @@ class Line(Recipe):
         self.weights = torch.nn.ParameterList(torch.zeros(1) for _ in range(2))
         self.optimisers["line"] = torch.optim.SGD(self.parameters())
 
-    def prepare(self, library, run):
+    def prepare(self, dataset, run):
         self.drawn = []
 
     def step(self, rng, progress):
         """Each process reaches one weight only."""
         self.drawn.append(rng.random())
-        return {"line": self.descend("line", -self.drawn[-1] * self.weights[ranks.rank()].sum(), 1)}
+        return {"line": self.optimizer_step("line", -self.drawn[-1] * self.weights[ranks.rank()].sum(), 1)}
 
     def servables(self):
         return {}

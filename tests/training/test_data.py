@@ -12,9 +12,9 @@ from bilatera.imaging.breast import find_breast
 from bilatera.imaging.frame import Canvas
 from bilatera.imaging.phantom import phantom_view
 from bilatera.imaging.types import Side, View
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.importers import import_mini_mias, import_rsna
 from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
-from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import BoxKind, Label, Split, by_woman, read_manifest, write_manifest
 from bilatera_training.data.nodes import insert_node
 from bilatera_training.data.split import with_splits
@@ -52,7 +52,7 @@ def test_rsna_imports_as_dicom_and_as_resized_copies(tmp_path):
         (Label.BENIGN, (290 / 640, 232 / 640)),
     ]
     assert imported.skipped == {"rows without an image file": 1}
-    assert len(Library(imported.examples, tmp_path / "cache").examples) == 2
+    assert len(CachedDataset(imported.examples, tmp_path / "cache").examples) == 2
 
 
 def test_an_unknown_cancer_label_is_not_read_as_none(tmp_path):
@@ -103,7 +103,7 @@ def test_a_manifest_that_puts_a_woman_in_two_splits_is_refused(manifest, tmp_pat
 def test_a_lesion_brightens_its_own_place_and_changes_no_other(manifest, seed, kind):
     rng = np.random.default_rng(seed)
     real = (
-        cut_real_masses(Library(read_manifest(manifest), manifest.with_name("cache")), CANVAS)
+        cut_real_masses(CachedDataset(read_manifest(manifest), manifest.with_name("cache")), CANVAS)
         if kind == "real"
         else ()
     )

@@ -95,7 +95,7 @@ def test_a_calibrated_bundle_flags_as_it_was_validated_and_refuses_the_women_it_
     assert run.returncode == 0, run.stdout + run.stderr
     assert "is not empty" in bilatera(*calibrate).stderr
     bundle = Bundle.load(out)
-    validation = bundle.manifest.stages[Stage.OCCULT].earned
+    validation = bundle.manifest.stages[Stage.OCCULT].passed_validation
     assert (validation.finding, bundle.manifest.calibrated_on["made"]) == ("asymmetry", 20)
     assert validation.population == "phantoms (20 women; 20 of 40 breasts positive)"
     assert "woman-" not in (out / "manifest.json").read_text()

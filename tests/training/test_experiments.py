@@ -9,7 +9,7 @@ import torch
 
 from bilatera.errors import InputError
 from bilatera.inference.signatures import Model
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Label, read_manifest, write_manifest
 from bilatera_training.experiments.node_marks import node_mark_figures
 from bilatera_training.experiments.runners import Replaced
@@ -19,12 +19,12 @@ from tests.training.women import NODE
 
 
 @pytest.fixture(scope="module")
-def library(manifest, tmp_path_factory):
-    return Library(read_manifest(manifest), tmp_path_factory.mktemp("cache"))
+def dataset(manifest, tmp_path_factory):
+    return CachedDataset(read_manifest(manifest), tmp_path_factory.mktemp("cache"))
 
 
-def values(measure, library, runner, networks):
-    figures = measure(library, Replaced(runner, runner.bundle, networks), lambda: None)
+def values(measure, dataset, runner, networks):
+    figures = measure(dataset, Replaced(runner, runner.bundle, networks), lambda: None)
     return [figure.value for figure in figures.values()]
 
 
@@ -34,21 +34,21 @@ def test_a_wave_has_its_power_in_its_own_octave():
         assert np.argmax(octave_powers(wave, 1)) == index
 
 
-def test_a_mirror_gains_nothing_and_a_blur_shows_in_the_spectrum(library, runner):
+def test_a_mirror_gains_nothing_and_a_blur_shows_in_the_spectrum(dataset, runner):
     def blur(image):
         return torch.from_numpy(cv2.GaussianBlur(image[0, 0].numpy(), (0, 0), 2))[None, None]
 
-    mirrored = values(simulation_figures, library, runner, {Model.SIMULATOR: torch.clone})
+    mirrored = values(simulation_figures, dataset, runner, {Model.SIMULATOR: torch.clone})
     assert (mirrored[2], mirrored[5], mirrored[6:]) == (0, 0, pytest.approx([1] * 4))
-    powers = values(simulation_figures, library, runner, {Model.SIMULATOR: blur})[6:]
+    powers = values(simulation_figures, dataset, runner, {Model.SIMULATOR: blur})[6:]
     assert (powers, powers[-1] < 0.01) == (sorted(powers, reverse=True), True)
 
 
-def test_a_blind_node_model_finds_nothing_and_the_shipped_one_the_phantoms_node(library, runner):
+def test_a_blind_node_model_finds_nothing_and_the_shipped_one_the_phantoms_node(dataset, runner):
     shape = runner.bundle.manifest.models[Model.LYMPH_NODE].outputs["classes"]
     blind = {Model.LYMPH_NODE: lambda _: torch.zeros(1, *shape)}
-    assert values(node_mark_figures, library, runner, blind) == [0, 0, 0, 0]
-    assert values(node_mark_figures, library, runner, {})[0] == 1
+    assert values(node_mark_figures, dataset, runner, blind) == [0, 0, 0, 0]
+    assert values(node_mark_figures, dataset, runner, {})[0] == 1
 
 
 @pytest.mark.parametrize(("model", "row"), [("simulator", "L1, mirrored"), ("lymph-node", "with a mark (1)")])

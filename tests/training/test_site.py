@@ -13,8 +13,8 @@ from bilatera.imaging.types import Side
 from bilatera.intake.discover import find_studies
 from bilatera.intake.load import load_study
 from bilatera.intake.table import Row
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.dates import DateOrder, read_dates
-from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Label, Nodes, read_manifest, write_manifest
 from bilatera_training.data.site import import_site
 from bilatera_training.data.studies import study_file
@@ -170,11 +170,11 @@ def test_training_sees_the_breast_that_serving_sees_and_pairs_within_an_exam(tmp
     write_study(turned, tmp_path / "in/turned")
     (tmp_path / "labels.csv").write_text("study,side,label\n1.1,L,normal\n1.2,L,cancer\n")
     examples = import_site(tmp_path / "in", tmp_path / "labels.csv", "site").examples
-    library = Library(examples, tmp_path / "cache", processes=2)
-    first, second = library.exams()
+    dataset = CachedDataset(examples, tmp_path / "cache", processes=2)
+    first, second = dataset.exams()
     assert {image.study for views in first.values() for image in views.values()} == {"1.1"}
     for served in load_study(find_studies([tmp_path / "in/turned"]).studies[0]).choice.ids:
-        trained = library.breast(second[served.side][served.view])
+        trained = dataset.breast(second[served.side][served.view])
         assert np.abs(trained.pixels - served.breast.pixels).max() < 1e-3
 
     assert (
@@ -207,4 +207,4 @@ def test_vindr_imports_with_boxes_and_nodes_from_files_without_side_or_view(tmp_
         (Label.UNKNOWN, (), Nodes.NOT_SUSPICIOUS, "C"),
     ]
     assert imported.skipped == {"rows without an image file": 1}
-    assert len(Library(imported.examples, tmp_path / "cache").examples) == 3
+    assert len(CachedDataset(imported.examples, tmp_path / "cache").examples) == 3

@@ -13,7 +13,7 @@ from bilatera.errors import BundleError, InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.signatures import Model
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split, read_manifest, write_manifest
 from bilatera_training.data.split import with_pairs_held_out
 from bilatera_training.recipes import checkpoint, loop
@@ -41,7 +41,9 @@ def run(manifest, tmp_path_factory):
 def simulator(manifest, folder, budget, *, seed=0, report=lambda *_: None):
     examples = [example for example in read_manifest(manifest) if example.split is Split.GENERATOR]
     recipe, history = loop.open_run(SimulatorRecipe, folder, preset="compact", seed=seed, device=CPU)
-    loop.train(recipe, history, Library(examples, folder / "cache"), run=folder, budget=budget, report=report)
+    loop.train(
+        recipe, history, CachedDataset(examples, folder / "cache"), run=folder, budget=budget, report=report
+    )
     return recipe.generator.out.weight, history
 
 
@@ -136,7 +138,7 @@ def test_every_phase_steps_in_mixed_precision(run, manifest, monkeypatch, name):
     monkeypatch.setattr(Recipe, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
     recipe, _ = checkpoint.load(RECIPES[name], run)
     recipe.prepare(
-        Library([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
+        CachedDataset([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
     )
     for progress in {"anomaly": (0.15, 0.9), "occult": (0.1, 0.9), "lesion": (0.1, 0.7, 0.9)}.get(
         name, (0.5,)

@@ -2,11 +2,11 @@
 
 import os
 
-from bilatera.batch.pool import Crash, run_isolated
 from bilatera.errors import SetupError
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
+from bilatera.runtime.pool import Crash, run_isolated
 
 
 def cores() -> int:

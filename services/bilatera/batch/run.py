@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from bilatera import __version__
-from bilatera.batch.pool import Crash
 from bilatera.batch.workers import Models, on_every_core
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
-from bilatera.intake.study import Study
-from bilatera.report.dicom.edition import Edition
+from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import DICOM_FOLDER, OutputFolder
-from bilatera.stages.outcome import unscreened_result
+from bilatera.runtime.pool import Crash
 from bilatera.stages.screening import Screening
+from bilatera.study.result import unscreened_result
+from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 
 
@@ -55,7 +55,7 @@ class _Screener:
 
     def __call__(self, study: Study, models: Models) -> Finished:
         # Only a child needs the stages and numba.
-        from bilatera.stages.screen import screen_study
+        from bilatera.pipeline.screen import screen_study
 
         try:
             kept = self.out.read_study(study.uid)
@@ -81,10 +81,10 @@ class _Screener:
         result, files = screening.result, dict(pictorial_files(screening))
         if self.dicom:
             # highdicom takes a second to import.
-            from bilatera.report.dicom.objects import result_objects, substance
+            from bilatera.report.dicom.objects import content_hash, result_objects
 
-            edition = Edition(substance(result, study), datetime.now(UTC))
-            for made in result_objects(result, study, edition, files.__getitem__):
+            revision = Revision(content_hash(result, study), datetime.now(UTC))
+            for made in result_objects(result, study, revision, files.__getitem__):
                 files[f"{DICOM_FOLDER}/{made.name}.dcm"] = made.content
         self.out.write_study(result, files.items())
 

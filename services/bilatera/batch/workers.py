@@ -8,10 +8,10 @@ from typing import Generic
 import cv2
 
 from bilatera.batch.machine import cores
-from bilatera.batch.pool import Answer, Crash, Task, run_isolated
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device, Runner
+from bilatera.runtime.pool import Answer, Crash, Task, run_isolated
 
 STUDY_TIMEOUT_S = 900
 

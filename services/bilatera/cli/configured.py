@@ -7,8 +7,9 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from bilatera.errors import SetupError
-from bilatera.jobs.settings import ENV_PREFIX, GatewaySettings, PartSettings, WorkerSettings
+from bilatera.jobs.settings import GatewaySettings, WorkerSettings
 from bilatera.pacs.settings import BridgeSettings
+from bilatera.runtime.settings import ENV_PREFIX, PartSettings
 
 S = TypeVar("S", bound=PartSettings)
 

@@ -3,9 +3,9 @@
 import os
 
 from bilatera.cli.configured import configured
-from bilatera.jobs.logs import log_as_json
 from bilatera.pacs.bridge import run_bridge
 from bilatera.pacs.settings import BridgeSettings
+from bilatera.runtime.logs import log_as_json
 
 
 def app(arguments: list[str], *, prog_name: str) -> None:

@@ -15,11 +15,11 @@ from bilatera.cli.terminal import conclude_batch, progress_bar, warn, warn_of_da
 from bilatera.errors import InputError
 from bilatera.gateway.client import ServiceError
 from bilatera.intake.discover import find_studies
-from bilatera.intake.study import Study
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import OutputFolder
-from bilatera.stages.outcome import unscreened_result
 from bilatera.stages.screening import Screening
+from bilatera.study.result import unscreened_result
+from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 

@@ -9,7 +9,7 @@ from bilatera import RESEARCH_NOTICE
 from bilatera.cli import options
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.runner import Device
-from bilatera.jobs.logs import log_as_json
+from bilatera.runtime.logs import log_as_json
 from bilatera.standalone.programs import HOST
 from bilatera.standalone.stack import run_stack
 

@@ -3,9 +3,9 @@
 import sys
 
 from bilatera.cli.configured import configured
-from bilatera.jobs.logs import log_as_json
 from bilatera.jobs.settings import WorkerSettings
 from bilatera.jobs.worker import run_worker
+from bilatera.runtime.logs import log_as_json
 
 
 def app(arguments: list[str], *, prog_name: str) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.errors import InputError, Outage
 from bilatera.gateway.capacity import Capacity, Full
-from bilatera.intake.identity import images_digest
 from bilatera.jobs import history, lifecycle
 from bilatera.jobs.broker import QUEUES, announce
 from bilatera.jobs.layout import stored_name, upload_path, uploads_folder
@@ -19,7 +18,8 @@ from bilatera.jobs.services import Services
 from bilatera.jobs.settings import GatewaySettings
 from bilatera.jobs.store import FORMAT_VERSION, NoSuchJob
 from bilatera.jobs.submission import uploaded_study
-from bilatera.stages.outcome import unscreened_result
+from bilatera.study.identity import images_digest
+from bilatera.study.result import unscreened_result
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord, StoredFile
 

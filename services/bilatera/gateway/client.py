@@ -10,9 +10,9 @@ import grpc
 
 from bilatera.errors import BilateraError, InputError, SetupError
 from bilatera.gateway.upload import upload_parts
-from bilatera.intake.identity import images_digest
-from bilatera.intake.study import Study
-from bilatera.jobs.settings import is_loopback
+from bilatera.runtime.settings import is_loopback
+from bilatera.study.identity import images_digest
+from bilatera.study.study import Study
 from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.pacs_pb2_grpc import PacsServiceStub
@@ -101,7 +101,7 @@ class Client:
         except ServiceError as error:
             if error.code is not grpc.StatusCode.NOT_FOUND:
                 raise
-        return self._patiently(lambda: self._upload(upload_parts(study, priority, batch)))
+        return self._with_retry(lambda: self._upload(upload_parts(study, priority, batch)))
 
     def get(self, job_id: str, *, identifiers: bool = False) -> api.Job:
         return self._unary(self._stub.GetJob, api.GetJobRequest(job_id=job_id, identifiers=identifiers)).job
@@ -115,7 +115,7 @@ class Client:
             return next(changes), changes
 
         while True:
-            first, changes = self._patiently(begin)
+            first, changes = self._with_retry(begin)
             try:
                 yield first.job
                 yield from (change.job for change in changes)
@@ -156,7 +156,7 @@ class Client:
 
     def fetch(self, job_id: str, name: str) -> bytes:
         request = api.FetchFileRequest(job_id=job_id, name=name)
-        return self._patiently(
+        return self._with_retry(
             lambda: b"".join(
                 part.chunk
                 for part in self._stub.FetchFile(
@@ -224,9 +224,9 @@ class Client:
             raise
 
     def _unary(self, method: "grpc.UnaryUnaryMultiCallable[Any, T]", request: object) -> T:
-        return self._patiently(lambda: method(request, timeout=_CALL_TIMEOUT_S, metadata=self._metadata))
+        return self._with_retry(lambda: method(request, timeout=_CALL_TIMEOUT_S, metadata=self._metadata))
 
-    def _patiently(self, call: Callable[[], T]) -> T:
+    def _with_retry(self, call: Callable[[], T]) -> T:
         give_up_at = None
         while True:
             try:

@@ -14,9 +14,9 @@ from bilatera.errors import BilateraError, InputError, Outage, SetupError
 from bilatera.gateway.capacity import Full
 from bilatera.jobs.files import LostFile, StoreFull
 from bilatera.jobs.lifecycle import WrongState
-from bilatera.jobs.logs import log
 from bilatera.jobs.pulls import NoSuchPull
 from bilatera.jobs.store import NoSuchJob, RedisFull, UnknownFormat
+from bilatera.runtime.logs import log
 from bilatera.v1 import service_pb2 as api
 
 MIN_TOKEN_LENGTH = 20

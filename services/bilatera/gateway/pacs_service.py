@@ -9,9 +9,9 @@ from bilatera.errors import InputError
 from bilatera.gateway.capacity import Full
 from bilatera.gateway.guard import Guard
 from bilatera.gateway.orders import checked_order, order_id
-from bilatera.jobs.logs import log
 from bilatera.jobs.pulls import NoSuchPull, PullStore
 from bilatera.jobs.store import JobStore
+from bilatera.runtime.logs import log
 from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1.pacs_pb2_grpc import PacsServiceServicer
 

@@ -20,14 +20,14 @@ from bilatera.gateway.pacs_service import PacsService
 from bilatera.gateway.service import ScreeningService
 from bilatera.inference.bundle import Bundle
 from bilatera.jobs.broker import celery_app
-from bilatera.jobs.certificates import CertificateExpiry
 from bilatera.jobs.files import FileStore
-from bilatera.jobs.logs import log
 from bilatera.jobs.metrics import BundleInfo, JobMetrics
 from bilatera.jobs.services import Services
 from bilatera.jobs.settings import GatewaySettings
 from bilatera.jobs.store import JobStore
 from bilatera.jobs.sweep import Sweeper
+from bilatera.runtime.certificates import CertificateExpiry
+from bilatera.runtime.logs import log
 from bilatera.v1 import pacs_pb2, pacs_pb2_grpc, service_pb2, service_pb2_grpc
 
 SERVICES = (

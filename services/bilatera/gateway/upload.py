@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from bilatera.dicom.dataset import read_header_dataset
 from bilatera.errors import InputError
-from bilatera.intake.load import SIDES, VIEWS
-from bilatera.intake.study import Study, StudyFile
+from bilatera.study.result import SIDES, VIEWS
+from bilatera.study.study import Study, StudyFile
 from bilatera.v1 import service_pb2 as api
 
 CHUNK_BYTES = 1 << 20

@@ -75,7 +75,7 @@ class StageEntry(_Record):
     validation: Validation | None = None
 
     @property
-    def earned(self) -> Validation | None:
+    def passed_validation(self) -> Validation | None:
         """The validation, if it lets the stage flag: its 95% interval must lie above chance."""
         return self.validation if self.validation and self.validation.auc_low > 0.5 else None
 

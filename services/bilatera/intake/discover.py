@@ -13,8 +13,8 @@ from bilatera.dicom.dataset import looks_like_dicom
 from bilatera.dicom.header import read_header
 from bilatera.errors import InputError
 from bilatera.intake.manifest import PICTURE_SUFFIXES, is_manifest, read_manifest
-from bilatera.intake.source import Source, damaged_zip_as_input_error
-from bilatera.intake.study import Study, StudyFile, assemble_study
+from bilatera.study.source import Source, damaged_zip_as_input_error
+from bilatera.study.study import Study, StudyFile, assemble_study
 
 MAX_ZIP_DEPTH = 3
 

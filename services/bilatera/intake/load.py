@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.dicom.header import Exclusion, check_size
 from bilatera.dicom.pixels import read_pixels
-from bilatera.dicom.views import Mammogram, ViewChoice, choose_views
 from bilatera.errors import InputError
 from bilatera.imaging.breast import DETAIL_MM, find_breast
-from bilatera.imaging.types import Side, View
 from bilatera.intake.pictures import read_picture
 from bilatera.intake.spacing import assumed_spacing
-from bilatera.intake.study import Study, StudyFile
+from bilatera.study.result import image_record, unused_record
+from bilatera.study.study import Study, StudyFile
+from bilatera.study.views import Mammogram, ViewChoice, choose_views
 from bilatera.v1 import result_pb2 as pb
 
-SIDES = {Side.LEFT: pb.SIDE_LEFT, Side.RIGHT: pb.SIDE_RIGHT, None: pb.SIDE_UNSPECIFIED}
-VIEWS = {View.CC: pb.VIEW_CC, View.MLO: pb.VIEW_MLO, None: pb.VIEW_UNSPECIFIED}
 _DUPLICATE = Exclusion("a duplicate, or an earlier copy, of an image that was read", refused=False)
 
 
@@ -40,7 +38,7 @@ def load_study(study: Study, *, detail_mm: float = DETAIL_MM) -> LoadedStudy:
         elif outcome in choice.unused:
             records.append(unused_record(file, Exclusion(choice.unused[outcome], refused=False)))
         else:
-            record = _record(file)
+            record = image_record(file)
             record.id, record.use = choice.ids[outcome], pb.IMAGE_USE_USED
             record.paired = outcome in choice.pairs.get(outcome.view, {}).values()
             record.row_spacing_mm, record.column_spacing_mm = _spacing(file, study)
@@ -48,26 +46,6 @@ def load_study(study: Study, *, detail_mm: float = DETAIL_MM) -> LoadedStudy:
             records.append(record)
     records.sort(key=lambda record: (record.use, record.id, record.file_name))
     return LoadedStudy(choice, records, list(_notes(study, choice, records)))
-
-
-def unused_record(file: StudyFile, exclusion: Exclusion) -> pb.ImageRecord:
-    record = _record(file)
-    record.use = pb.IMAGE_USE_REFUSED if exclusion.refused else pb.IMAGE_USE_SKIPPED
-    record.reason = exclusion.reason
-    return record
-
-
-def _record(file: StudyFile) -> pb.ImageRecord:
-    header = file.header
-    return pb.ImageRecord(
-        file_name=file.source.name,
-        sop_instance_uid=header.sop_instance_uid,
-        side=SIDES[header.side],
-        view=VIEWS[header.view],
-        rows=max(header.rows, 0),
-        columns=max(header.columns, 0),
-        synthetic=header.synthetic,
-    )
 
 
 def _outcomes(study: Study, detail_mm: float) -> list[Mammogram | Exclusion]:

@@ -11,9 +11,9 @@ from bilatera.dicom.projection import NotScreened
 from bilatera.errors import InputError
 from bilatera.imaging.types import Side, View
 from bilatera.intake.pictures import picture_shape
-from bilatera.intake.source import Source
-from bilatera.intake.study import StudyFile
 from bilatera.intake.table import NoHeader, Row, read_table
+from bilatera.study.source import Source
+from bilatera.study.study import StudyFile
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".pgm")
 

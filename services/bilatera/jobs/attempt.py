@@ -19,14 +19,14 @@ from bilatera.jobs import lifecycle
 from bilatera.jobs.files import LostFile
 from bilatera.jobs.layout import result_path, results_folder, stored_name, upload_path, uploads_folder
 from bilatera.jobs.lifecycle import LeaseLost
-from bilatera.jobs.logs import log
 from bilatera.jobs.scratch import scratch_folder
 from bilatera.jobs.services import Services
 from bilatera.jobs.settings import WorkerSettings
 from bilatera.jobs.store import NoSuchJob, UnknownFormat
 from bilatera.jobs.submission import uploaded_study
+from bilatera.pipeline.screen import screen_study
 from bilatera.report.files import pictorial_files
-from bilatera.stages.screen import screen_study
+from bilatera.runtime.logs import log
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1.record_pb2 import JobRecord
 
@@ -64,11 +64,11 @@ class Attempt:
         job_id, services = self._job_id, self._services
         try:
             claim = lifecycle.claim(self._lease, self._settings.lease_s)
-            record = self._patiently(partial(services.jobs.change, job_id, claim))
+            record = self._with_retry(partial(services.jobs.change, job_id, claim))
             log("job running", job_id=job_id, attempts=record.job.attempts)
             with self._keeping_the_lease():
                 edit, cause = self._outcome(record)
-                self._patiently(partial(services.settle, job_id, edit, cause=cause))
+                self._with_retry(partial(services.settle, job_id, edit, cause=cause))
             if cause == "screened":
                 services.tidy(uploads_folder(job_id))
         except _Stopping:
@@ -83,7 +83,7 @@ class Attempt:
             faulthandler.cancel_dump_traceback_later()
 
     def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
-        return self._patiently(partial(self._runner.run, model, examples))
+        return self._with_retry(partial(self._runner.run, model, examples))
 
     def _outcome(self, record: JobRecord) -> tuple[lifecycle.Edit, str]:
         try:
@@ -96,7 +96,7 @@ class Attempt:
 
     def _screen(self, record: JobRecord) -> pb.StudyResult:
         with ExitStack() as stack:
-            folder = self._patiently(partial(self._fetch, record, stack))
+            folder = self._with_retry(partial(self._fetch, record, stack))
             study = uploaded_study(record.study_name, [file.start for file in record.files], folder)
             screening = screen_study(study, self, identifiers=True, on_step=self._begin)
         self._begin("report")
@@ -105,7 +105,7 @@ class Attempt:
         # Whoever fetches the report gets the same file, so it names nobody.
         screening.result.ClearField("identifiers")
         for name, content in pictorial_files(screening):
-            self._patiently(
+            self._with_retry(
                 partial(self._services.files.write, result_path(self._job_id, result, name), content)
             )
         self._time_step()
@@ -143,7 +143,7 @@ class Attempt:
             )
         self._step_began = time.monotonic()
 
-    def _patiently(self, call: Callable[[], T]) -> T:
+    def _with_retry(self, call: Callable[[], T]) -> T:
         """Wait here, with the lease: a Celery retry would drain the queue into this worker's memory."""
         wait_s = _FIRST_WAIT_S
         while True:

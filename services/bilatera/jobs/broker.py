@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from celery import Celery
 
-from bilatera.jobs.logs import log
 from bilatera.jobs.settings import Settings
 from bilatera.jobs.store import PREFIX, JobStore, tls_options
+from bilatera.runtime.logs import log
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
 

@@ -11,9 +11,9 @@ from bilatera.inference.bundle import Bundle
 from bilatera.jobs.broker import announce
 from bilatera.jobs.files import FileStore
 from bilatera.jobs.lifecycle import Edit
-from bilatera.jobs.logs import log
 from bilatera.jobs.metrics import JobMetrics
 from bilatera.jobs.store import JobStore
+from bilatera.runtime.logs import log
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
 

@@ -1,6 +1,5 @@
 """The configuration of the gateway and the worker: flags, or BILATERA_* variables."""
 
-import ipaddress
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -15,43 +14,11 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, CliSuppress, SettingsConfigDict
+from pydantic_settings import CliSuppress
 
 from bilatera.inference.bundle import SHIPPED_BUNDLE
 from bilatera.inference.runner import Device
-
-ENV_PREFIX = "BILATERA_"
-
-Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-class PartSettings(BaseSettings):
-    """What every long-running part has."""
-
-    model_config = SettingsConfigDict(
-        env_prefix=ENV_PREFIX,
-        env_ignore_empty=True,
-        frozen=True,
-        hide_input_in_errors=True,
-        use_attribute_docstrings=True,
-        cli_kebab_case=True,
-        cli_implicit_flags=True,
-        cli_hide_none_type=True,
-    )
-
-    metrics_host: str = "127.0.0.1"
-    """Where /metrics listens."""
-
-    def require_together(self, first: str, second: str) -> None:
-        if bool(getattr(self, first)) != bool(getattr(self, second)):
-            raise ValueError(f"give both {first} and {second}, or neither".replace("_", "-"))
+from bilatera.runtime.settings import PartSettings, Port, is_loopback
 
 
 class Settings(PartSettings):

@@ -6,11 +6,11 @@ from pathlib import Path
 from bilatera.dicom.dataset import looks_like_dicom
 from bilatera.dicom.header import Exclusion, ImageHeader, read_header
 from bilatera.errors import InputError
-from bilatera.intake.load import SIDES, VIEWS
 from bilatera.intake.manifest import picture_file
-from bilatera.intake.source import Source
-from bilatera.intake.study import Study, StudyFile, assemble_study
 from bilatera.jobs.layout import stored_name
+from bilatera.study.result import SIDES, VIEWS
+from bilatera.study.source import Source
+from bilatera.study.study import Study, StudyFile, assemble_study
 from bilatera.v1 import service_pb2 as api
 
 

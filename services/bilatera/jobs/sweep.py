@@ -10,11 +10,11 @@ from bilatera.errors import Outage
 from bilatera.jobs import history, lifecycle
 from bilatera.jobs.broker import QUEUES, oldest_message_time
 from bilatera.jobs.lifecycle import LeaseLost
-from bilatera.jobs.logs import log
 from bilatera.jobs.scratch import clear_abandoned
 from bilatera.jobs.services import Services
 from bilatera.jobs.settings import GatewaySettings
 from bilatera.jobs.store import ENDED, LEASES, LITTER, OPEN, NoSuchJob, UnknownFormat, waiting
+from bilatera.runtime.logs import log
 from bilatera.v1.record_pb2 import JobRecord
 
 _PAUSE_S = 1.0

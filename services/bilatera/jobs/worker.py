@@ -27,14 +27,14 @@ from bilatera.inference.triton import TritonRunner, TritonTls
 from bilatera.jobs import lifecycle
 from bilatera.jobs.attempt import Attempt
 from bilatera.jobs.broker import QUEUES, TASK, celery_app
-from bilatera.jobs.certificates import CertificateExpiry
 from bilatera.jobs.files import FileStore
-from bilatera.jobs.logs import log
 from bilatera.jobs.metrics import BundleInfo, JobMetrics
 from bilatera.jobs.scratch import clear_abandoned, scratch_folder
 from bilatera.jobs.services import Services
 from bilatera.jobs.settings import WorkerSettings
 from bilatera.jobs.store import JobStore, NoSuchJob
+from bilatera.runtime.certificates import CertificateExpiry
+from bilatera.runtime.logs import log
 
 
 def run_worker(settings: WorkerSettings) -> int:

@@ -14,11 +14,11 @@ from bilatera.dicom.header import ImageHeader, read_header
 from bilatera.dicom.kind import BREAST_ONLY
 from bilatera.errors import InputError
 from bilatera.gateway.upload import header_size
-from bilatera.intake.source import Source
-from bilatera.intake.study import StudyFile
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
+from bilatera.study.source import Source
+from bilatera.study.study import StudyFile
 
 
 @dataclass

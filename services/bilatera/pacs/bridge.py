@@ -11,8 +11,6 @@ from prometheus_client import start_http_server
 
 from bilatera.errors import BilateraError
 from bilatera.gateway.client import Client, Credentials
-from bilatera.jobs.certificates import CertificateExpiry
-from bilatera.jobs.logs import log
 from bilatera.pacs.addresses import Address, WebAddress, parse_address, parse_sources
 from bilatera.pacs.arrivals import Arrivals
 from bilatera.pacs.dimse import DimsePeer
@@ -28,6 +26,8 @@ from bilatera.pacs.studies import Studies
 from bilatera.pacs.submitting import Submitting
 from bilatera.pacs.tls import calling_context
 from bilatera.pacs.web import WebPeer
+from bilatera.runtime.certificates import CertificateExpiry
+from bilatera.runtime.logs import log
 
 _IDLE_S, _LONGEST_PAUSE_S = 0.5, 8
 _DRAIN_S = 20

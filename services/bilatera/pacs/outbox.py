@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 
 from bilatera.atomic import write_atomically
 from bilatera.jobs.history import assessed, covers
-from bilatera.jobs.logs import log
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.peer import Peer
 from bilatera.pacs.settings import BridgeSettings, parse_kinds
 from bilatera.pacs.spool import Spool
-from bilatera.report.dicom.edition import Edition, Kind
 from bilatera.report.dicom.objects import ResultObject
+from bilatera.report.dicom.revision import Kind, Revision
+from bilatera.runtime.logs import log
 from bilatera.v1 import result_pb2 as pb
 
 _AT_A_TIME = 20
@@ -32,7 +32,7 @@ class Outbox:
             for kind in set(Kind) - set(self.kinds):
                 self._remake_without(kind)
 
-    def edition(self, study: sqlite3.Row, result: pb.StudyResult, seed: str) -> Edition | None:
+    def edition(self, study: sqlite3.Row, result: pb.StudyResult, seed: str) -> Revision | None:
         """None for a result that the destination has had: a PACS may answer each one by sending the study."""
         editions = self._spool.rows("SELECT * FROM editions WHERE study = ? ORDER BY number", [study["uid"]])
         # Only the last counts: a correction that is undone brings back a result that must be sent anew.
@@ -45,16 +45,16 @@ class Outbox:
         seed, created = f"{seed} {number}", _time(same["created"] if same else time.time())
         standing = [row for row in editions if row["stands"] and row["number"] < number]
         if not standing:
-            return Edition(seed, created, number)
+            return Revision(seed, created, number)
         last = standing[-1]
-        earlier = Edition(last["seed"], _time(last["created"]), last["number"])
-        return Edition(seed, created, number, earlier, covers(result, json.loads(last["assessed"])))
+        earlier = Revision(last["seed"], _time(last["created"]), last["number"])
+        return Revision(seed, created, number, earlier, covers(result, json.loads(last["assessed"])))
 
     def put(
         self,
         study: sqlite3.Row,
         result: pb.StudyResult,
-        edition: Edition | None,
+        edition: Revision | None,
         objects: Sequence[ResultObject],
         *,
         final: bool,

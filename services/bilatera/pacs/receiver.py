@@ -16,12 +16,12 @@ from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 
 from bilatera.errors import InputError, SetupError
-from bilatera.jobs.logs import log
 from bilatera.pacs.addresses import parse_callers
 from bilatera.pacs.arrivals import Arrivals
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.settings import BridgeSettings
 from bilatera.pacs.tls import listening_context
+from bilatera.runtime.logs import log
 
 _VERIFICATION = "1.2.840.10008.1.1"
 _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0xA700, 0xC000

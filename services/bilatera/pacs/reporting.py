@@ -9,13 +9,13 @@ from functools import partial
 import grpc
 
 from bilatera.gateway.client import Client, ServiceError
-from bilatera.intake.study import Study
-from bilatera.jobs.logs import log
 from bilatera.pacs.outbox import Outbox
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
-from bilatera.report.dicom.objects import result_objects, substance
-from bilatera.stages.outcome import unscreened_result
+from bilatera.report.dicom.objects import content_hash, result_objects
+from bilatera.runtime.logs import log
+from bilatera.study.result import unscreened_result
+from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 
@@ -72,7 +72,7 @@ class Reporting:
 
     def _report(self, row: sqlite3.Row, result: pb.StudyResult, *, final: bool) -> None:
         study, objects = self._study(row), []
-        if edition := self._outbox.edition(row, result, substance(result, study)):
+        if edition := self._outbox.edition(row, result, content_hash(result, study)):
             read_map = partial(self._client.fetch, row["job"])
             objects = result_objects(result, study, edition, read_map, self._outbox.kinds)
         if edition or row["owed_since"] or final:

@@ -15,9 +15,9 @@ from pydantic import (
 )
 from pydantic_settings import CliSuppress
 
-from bilatera.jobs.settings import PartSettings, Port, is_loopback
 from bilatera.pacs.addresses import AE_TITLE, listed, parse_address, parse_callers, parse_sources
-from bilatera.report.dicom.edition import Kind
+from bilatera.report.dicom.revision import Kind
+from bilatera.runtime.settings import PartSettings, Port, is_loopback
 
 
 def parse_kinds(spelling: str) -> list[Kind]:

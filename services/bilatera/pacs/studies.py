@@ -10,10 +10,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bilatera.dicom.header import ImageHeader, read_header
-from bilatera.intake.source import Source
-from bilatera.intake.study import Study, StudyFile, assemble_study
 from bilatera.pacs.settings import BridgeSettings
 from bilatera.pacs.spool import Spool
+from bilatera.study.source import Source
+from bilatera.study.study import Study, StudyFile, assemble_study
 
 _STANDARD_VIEWS = 4
 _FINISHED = "submit_at IS NULL AND owed_since IS NULL AND uid NOT IN (SELECT study FROM outbox)"

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 import grpc
 
 from bilatera.gateway.client import Client, ServiceError
-from bilatera.jobs.logs import log
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
+from bilatera.runtime.logs import log
 from bilatera.v1 import service_pb2 as api
 
 _PAUSE_S = 10

@@ -1,1 +1,1 @@
-"""One file a stage, and `screen_study`."""
+"""One file a stage."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from bilatera.dicom.views import ViewChoice
 from bilatera.imaging.types import Image, Side
 from bilatera.inference.runner import Runner, Tensors
 from bilatera.inference.signatures import Model, Stage
 from bilatera.stages.cropping import run_on_breasts
 from bilatera.stages.reading import NotAssessable, Reading, tissue_frames, tissue_readings
+from bilatera.study.views import ViewChoice
 
 
 def read_anomaly(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:

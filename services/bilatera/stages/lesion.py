@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from bilatera.dicom.views import ViewChoice
 from bilatera.imaging.types import Side
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model, Stage
 from bilatera.stages.cropping import run_on_breasts
 from bilatera.stages.reading import NotAssessable, Reading, local_peaks, tissue_frames, tissue_readings
+from bilatera.study.views import ViewChoice
 
 _MARK_FROM = 0.5
 _MOST_MARKS_A_VIEW = 3

@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 
-from bilatera.dicom.views import ViewChoice
 from bilatera.imaging.axilla import axilla
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Side
@@ -12,6 +11,7 @@ from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, SUSPICIOUS_
 from bilatera.stages.cropping import run_on_breasts
 from bilatera.stages.reading import NotAssessable, Reading, frames_of
 from bilatera.stages.screening import Layer
+from bilatera.study.views import ViewChoice
 from bilatera.v1 import result_pb2 as pb
 
 _MARK_FROM = 0.5

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bilatera.dicom.views import Mammogram, ViewChoice
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Side, View
 from bilatera.inference.runner import Runner, Tensors
 from bilatera.inference.signatures import Model, Stage
 from bilatera.stages.reading import NotAssessable, Reading, on_breast
 from bilatera.stages.screening import Layer
+from bilatera.study.views import Mammogram, ViewChoice
 
 
 def read_occult(

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bilatera.dicom.views import Mammogram, ViewChoice
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.rcdt import Projections, rcdt_image
 from bilatera.imaging.types import Image
 from bilatera.stages.simulate import Simulation
+from bilatera.study.views import Mammogram, ViewChoice
 
 IMAGE, AGAINST_OTHER, AGAINST_SIMULATED = range(3)
 """The channels of `fused_channels`."""

@@ -7,12 +7,12 @@ from statistics import fmean
 import cv2
 import numpy as np
 
-from bilatera.dicom.views import Mammogram, ViewChoice
 from bilatera.imaging.frame import Canvas, Frame, scaling
 from bilatera.imaging.types import Image, Side
 from bilatera.inference.runner import Tensors
 from bilatera.inference.signatures import Stage
 from bilatera.stages.screening import Layer
+from bilatera.study.views import Mammogram, ViewChoice
 from bilatera.v1 import result_pb2 as pb
 
 _PEAKS_APART_MM, _PEAK_SMOOTHING_MM = 15.0, 3.0

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bilatera.dicom.views import Mammogram, ViewChoice
 from bilatera.imaging.artifacts import ArtifactKind, find_artifacts
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model
 from bilatera.stages.reading import fitted, frames_of
+from bilatera.study.views import Mammogram, ViewChoice
 from bilatera.v1 import result_pb2 as pb
 
 _MOST_OF_A_KIND = 3

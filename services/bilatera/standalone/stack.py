@@ -18,7 +18,7 @@ from bilatera.errors import SetupError
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
 from bilatera.inference.triton_repository import Form, write_repository
-from bilatera.jobs.settings import ENV_PREFIX
+from bilatera.runtime.settings import ENV_PREFIX
 from bilatera.standalone.programs import HOST, Program, free_ports, redis_program, triton_program
 from bilatera.standalone.supervisor import Child
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bilatera.jobs.logs import log
+from bilatera.runtime.logs import log
 from bilatera.standalone.programs import Program
 
 _PR_SET_PDEATHSIG = 1

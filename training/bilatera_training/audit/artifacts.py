@@ -15,7 +15,7 @@ from bilatera.inference.signatures import Model
 from bilatera.report.tables import csv_bytes
 from bilatera_training.audit.faults import with_artifact
 from bilatera_training.audit.report import Picture, Row, Section
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Label
 from bilatera_training.evaluation.statistics import Array, Estimate, numbered, share
 
@@ -36,11 +36,13 @@ class Survey:
         return share(hits, numbered(example.woman_key for example in self.kinds))
 
 
-def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]) -> tuple[Section, Survey]:
+def detector_checks(
+    dataset: CachedDataset, canvas: Canvas, tick: Callable[[], object]
+) -> tuple[Section, Survey]:
     """The table, and what was found in the real images."""
     rng, found, fired, pictures = np.random.default_rng(0), defaultdict(list), {}, []
-    for number, example in enumerate(library.examples):
-        frame = library.frame(example, canvas)
+    for number, example in enumerate(dataset.examples):
+        frame = dataset.frame(example, canvas)
         spacing_mm = frame.canvas.spacing_mm
         fired[example] = {artifact.kind for artifact in find_artifacts(frame.pixels, spacing_mm)}
         for kind in ArtifactKind:
@@ -51,7 +53,7 @@ def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]
             if number < _SHOWN:
                 pictures.append(Picture.of(f"Inserted: {kind}", _outlined(pixels, own)))
         tick()
-    women, real = numbered(example.woman_key for example in library.examples), Survey(fired, [])
+    women, real = numbered(example.woman_key for example in dataset.examples), Survey(fired, [])
     rows: list[Row] = [
         {
             "artifact": kind,
@@ -67,10 +69,10 @@ def detector_checks(library: Library, canvas: Canvas, tick: Callable[[], object]
     return Section(title="The detectors", method=method, rows=rows, pictures=pictures), real
 
 
-def survey(library: Library, runner: Runner, tick: Callable[[], object]) -> Survey:
+def survey(dataset: CachedDataset, runner: Runner, tick: Callable[[], object]) -> Survey:
     kinds, pictures = {}, defaultdict[ArtifactKind, list[Picture]](list)
-    for example in library.examples:
-        frame = library.frame(example, runner.bundle.canvas(Model.SIMULATOR))
+    for example in dataset.examples:
+        frame = dataset.frame(example, runner.bundle.canvas(Model.SIMULATOR))
         simulated = runner.run(Model.SIMULATOR, [{"image": frame.pixels[None]}])[0]["simulated"][0]
         found = find_artifacts(simulated, frame.canvas.spacing_mm)
         kinds[example] = {artifact.kind for artifact in found}

@@ -17,7 +17,7 @@ from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import SIGNATURES, Model
 from bilatera_training.audit.likeness import Features, likeness
 from bilatera_training.audit.report import Picture, Row, Section, tiled
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Label
 from bilatera_training.evaluation.statistics import mean, numbered
 from bilatera_training.recipes.anomaly import AnomalyRecipe
@@ -27,21 +27,21 @@ _PATH_STEP, _PATHS = 1e-2, 200
 
 
 def generator_sections(
-    library: Library,
+    dataset: CachedDataset,
     runner: Runner,
     features: Features,
     recipe: AnomalyRecipe | None,
     tick: Callable[[], object],
 ) -> list[Section]:
     """With `recipe`, StyleGAN2 also draws freely, which a bundle cannot."""
-    pairs = [pair for pair in library.pairs() if {example.label for example in pair} == {Label.NORMAL}]
+    pairs = [pair for pair in dataset.pairs() if {example.label for example in pair} == {Label.NORMAL}]
     women, sets, paired, pictures = numbered(own.woman_key for own, _ in pairs), list[Row](), list[Row](), []
     first = torch.from_numpy(women % 2 == 0)
     if min(first.sum(), (~first).sum()) < _FEWEST_IMAGES:
         raise InputError(f"it takes {2 * _FEWEST_IMAGES} images of women with two normal breasts; add some")
     torch.manual_seed(0)
     for model in (Model.SIMULATOR, Model.PROJECTOR):
-        real, other = _frames(library, pairs, runner.bundle.canvas(model))
+        real, other = _frames(dataset, pairs, runner.bundle.canvas(model))
         inputs = other if model is Model.SIMULATOR else real
         outputs = runner.run(model, [{"image": image} for image in inputs.numpy()])
         made = {
@@ -76,9 +76,9 @@ def generator_sections(
 
 
 def _frames(
-    library: Library, pairs: Sequence[tuple[Example, Example]], canvas: Canvas
+    dataset: CachedDataset, pairs: Sequence[tuple[Example, Example]], canvas: Canvas
 ) -> tuple[Tensor, Tensor]:
-    frames = [[frame.pixels for frame in library.frames(pair, canvas)] for pair in pairs]
+    frames = [[frame.pixels for frame in dataset.frames(pair, canvas)] for pair in pairs]
     both = torch.from_numpy(np.array(frames))
     return both[:, :1], both[:, 1:]
 

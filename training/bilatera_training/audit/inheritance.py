@@ -18,7 +18,7 @@ from bilatera_training.audit.planted import FRAMED, MASKS, Pictures, framed, has
 from bilatera_training.audit.prevalence import Annotated, prevalence
 from bilatera_training.audit.report import Picture, Row, Section, tiled
 from bilatera_training.audit.switches import Insertion
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
 from bilatera_training.evaluation.statistics import Array, Case, Sample, numbered
 from bilatera_training.recipes import loop
@@ -45,7 +45,7 @@ PRESETS = {
 
 
 def inheritance(
-    libraries: dict[Split, Library],
+    libraries: dict[Split, CachedDataset],
     name: str,
     preset: InheritancePreset,
     run: Path,

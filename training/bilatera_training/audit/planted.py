@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bilatera.imaging.frame import Canvas
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Label
 from bilatera_training.evaluation.statistics import Array
 
@@ -24,15 +24,15 @@ class Pictures:
     labels: Array
 
     @classmethod
-    def of(cls, library: Library, shape: tuple[int, int]) -> "Pictures":
+    def of(cls, dataset: CachedDataset, shape: tuple[int, int]) -> "Pictures":
         """As many with cancer as without from each scanner and view, so that neither tells the label."""
         groups: dict[object, tuple[list[Example], list[Example]]] = defaultdict(lambda: ([], []))
-        for example in library.examples:
+        for example in dataset.examples:
             if example.label is not Label.UNKNOWN:
                 groups[example.stratum, example.view][example.label is Label.CANCER].append(example)
         examples = [one for group in groups.values() for pair in zip(*group, strict=False) for one in pair]
         canvas = Canvas(320 / shape[0], *shape)
-        images = [library.frame(example, canvas).pixels for example in examples]
+        images = [dataset.frame(example, canvas).pixels for example in examples]
         return cls(examples, np.array(images), np.arange(len(examples)) % 2)
 
     def planted(self) -> Array:

@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from bilatera.batch.pool import Crash
 from bilatera.batch.workers import Models, on_every_core
 from bilatera.dicom.pixels import read_pixels
 from bilatera.errors import InputError
@@ -24,9 +23,10 @@ from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Stage
 from bilatera.intake.load import decode
 from bilatera.intake.pictures import read_picture
-from bilatera.intake.source import Source
-from bilatera.intake.study import assemble_study
-from bilatera.stages.screen import screen_study
+from bilatera.pipeline.screen import screen_study
+from bilatera.runtime.pool import Crash
+from bilatera.study.source import Source
+from bilatera.study.study import assemble_study
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.audit.report import Picture, Row, Section, stretched
 from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
@@ -104,7 +104,7 @@ def _scores(breasts: Sequence[ScoredBreast]) -> np.ndarray:
 
 
 def _threshold(breasts: Sequence[ScoredBreast], bundle: Bundle, stage: Stage) -> float | None:
-    if breasts and (earned := bundle.manifest.stages[stage].earned):
+    if breasts and (earned := bundle.manifest.stages[stage].passed_validation):
         return earned.threshold
     clear = [b for b in breasts if (b.image.label.clear if b.positive is None else not b.positive)]
     if len(clear) * (1 - DEFAULT_SPECIFICITY) < 1 - 1e-9:

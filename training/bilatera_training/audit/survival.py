@@ -20,7 +20,7 @@ from bilatera.stages.reading import on_breast
 from bilatera_training.audit.observer import observe
 from bilatera_training.audit.report import Picture, Row, Section, stretched
 from bilatera_training.data.augment import crop, random_point
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Label
 from bilatera_training.evaluation.statistics import mean, numbered
 
@@ -31,12 +31,12 @@ _FULL = "full detail"
 
 
 def survival(
-    library: Library, runner: Runner, *, sigma_mm: float, contrast: float, tick: Callable[[], object]
+    dataset: CachedDataset, runner: Runner, *, sigma_mm: float, contrast: float, tick: Callable[[], object]
 ) -> Section:
     rng, women = np.random.default_rng(0), list[tuple[str, str]]()
     patches: dict[str, tuple[list[Image], list[Image]]] = defaultdict(lambda: ([], []))
-    for own, other in library.pairs():
-        breast, template = library.breast(own), library.breast(other)
+    for own, other in dataset.pairs():
+        breast, template = dataset.breast(own), dataset.breast(other)
         if own.label is Label.NORMAL and _FINE.holding([breast.extent_mm, template.extent_mm]) == _FINE:
             frame = breast.frame(_FINE)
             sites = list(_sites(frame, rng))

@@ -74,7 +74,7 @@ def calibrate(
             typer.echo(f"{stage} stays unvalidated: {why}")
             continue
         entries[stage] = StageEntry(calibration=scaling, validation=validation)
-        if entries[stage].earned:
+        if entries[stage].passed_validation:
             typer.echo(f"{stage} flags {finding} from {threshold:.4g}")
         else:
             typer.echo(f"{stage} stays unvalidated: its AUC's interval reaches 0.5")
@@ -85,5 +85,5 @@ def calibrate(
     calibration.write_bundle(made, out)
     typer.echo(f"Wrote {out}; use it with `--bundle {out}`")
     measuring.report(evaluation_of(exams, made), exams, run / "validations" / made.sha256[:12])
-    if not any(entry.earned for entry in entries.values()):
+    if not any(entry.passed_validation for entry in entries.values()):
         raise typer.Exit(1)

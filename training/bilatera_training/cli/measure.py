@@ -33,7 +33,7 @@ def simulator(
     examples, runner = measuring.held_out(manifest, bundle, split, run)
     with measuring.counting() as tick:
         figures = simulation_figures(
-            measuring.library(examples, runner.bundle, Model.SIMULATOR, run), runner, tick
+            measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run), runner, tick
         )
     _print_figures(figures)
 
@@ -49,7 +49,7 @@ def lymph_node(
     examples, runner = measuring.held_out(manifest, bundle, split, run)
     with measuring.counting() as tick:
         figures = node_mark_figures(
-            measuring.library(examples, runner.bundle, Model.LYMPH_NODE, run), runner, tick
+            measuring.dataset(examples, runner.bundle, Model.LYMPH_NODE, run), runner, tick
         )
     _print_figures(figures)
 

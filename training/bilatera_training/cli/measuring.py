@@ -17,7 +17,7 @@ from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Model
 from bilatera.report import words
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Split, read_manifest
 from bilatera_training.data.record import record_selection, refuse_used
 from bilatera_training.evaluation.figures import Evaluation
@@ -44,9 +44,9 @@ def held_out(manifest: Path, folder: Path, split: Split, run: Path) -> tuple[lis
     return examples, LocalRunner(bundle, threads=cores())
 
 
-def library(examples: Sequence[Example], bundle: Bundle, model: Model, run: Path) -> Library:
+def dataset(examples: Sequence[Example], bundle: Bundle, model: Model, run: Path) -> CachedDataset:
     detail_mm = min(DETAIL_MM, bundle.canvas(model).spacing_mm)
-    return Library(examples, run / "cache", detail_mm=detail_mm, processes=cores())
+    return CachedDataset(examples, run / "cache", detail_mm=detail_mm, processes=cores())
 
 
 @contextmanager

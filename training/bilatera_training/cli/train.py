@@ -15,7 +15,7 @@ from rich.progress import Progress
 
 from bilatera.batch.machine import cores
 from bilatera.imaging.breast import DETAIL_MM
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, read_manifest
 from bilatera_training.recipes import loop, ranks
 from bilatera_training.recipes.catalogue import RECIPES
@@ -79,18 +79,18 @@ def train(
         )
         with Progress(console=console) as progress:
             detail_mm = min(DETAIL_MM, recipe.preset.canvas.spacing_mm)
-            library = _decoded(examples, run / "cache", detail_mm, threads, progress)
-            loop.train(recipe, history, library, run=run, budget=budget, report=_Meter(progress, budget))
+            dataset = _decoded(examples, run / "cache", detail_mm, threads, progress)
+            loop.train(recipe, history, dataset, run=run, budget=budget, report=_Meter(progress, budget))
         path = checkpoint_path(run, kind.name)
         console.out(f"{history.steps} steps in {history.seconds / 60:.1f} minutes: {path}")
 
 
 def _decoded(
     examples: list[Example], cache: Path, detail_mm: float, threads: int | None, progress: Progress
-) -> Library:
+) -> CachedDataset:
     task = progress.add_task("Finding breasts", visible=False)
     decode = partial(
-        Library,
+        CachedDataset,
         cache=cache,
         detail_mm=detail_mm,
         processes=threads or max(cores() // ranks.count(), 1),
@@ -99,10 +99,10 @@ def _decoded(
     if ranks.count() > 1:
         decode(examples[ranks.rank() :: ranks.count()])
         ranks.wait_for_all()
-    library = decode(examples)
-    for example, reason in library.unusable.items():
+    dataset = decode(examples)
+    for example, reason in dataset.unusable.items():
         progress.console.out(f"Left out {example.path.name}: {reason}")
-    return library
+    return dataset
 
 
 class _Meter:

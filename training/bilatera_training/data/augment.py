@@ -49,7 +49,7 @@ def sheared(frame: Frame, slope: float) -> Frame:
 
 
 @dataclass(frozen=True)
-class Look:
+class Augmentation:
     """One imagined scanner. Both breasts of a woman get the same one."""
 
     zoom: float
@@ -61,7 +61,7 @@ class Look:
     noise: float
 
     @classmethod
-    def draw(cls, rng: Generator) -> "Look":
+    def draw(cls, rng: Generator) -> "Augmentation":
         return cls(
             zoom=rng.uniform(0.82, 1.12),
             aspect=float(np.exp(rng.uniform(-0.12, 0.12))),

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image
 from bilatera_training.data.augment import blurred, crop, pick, random_point
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.shapes import ovoid, placed, specks, spicules, texture, with_shadow
 
 _KINDS = {
@@ -52,12 +52,12 @@ class Inserted:
     """In pixels."""
 
 
-def cut_real_masses(library: Library, canvas: Canvas) -> list[Image]:
+def cut_real_masses(dataset: CachedDataset, canvas: Canvas) -> list[Image]:
     """The shadow of each mass with a known place: its patch, less the tissue around it. Peak 1."""
     shadows = []
-    for example in library.examples:
+    for example in dataset.examples:
         for row, column, radius in example.masses:
-            frame = library.frame(example, canvas)
+            frame = dataset.frame(example, canvas)
             y, x = frame.point_from_stored(row, column)
             half = round(1.5 * radius * example.spacing_mm[0] / frame.canvas.spacing_mm)
             patch = crop(frame.pixels, round(y) - half, round(x) - half, (2 * half + 1,) * 2)

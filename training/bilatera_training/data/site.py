@@ -10,8 +10,8 @@ from bilatera.errors import InputError
 from bilatera.imaging.types import Side
 from bilatera.intake.discover import find_studies
 from bilatera.intake.spacing import assumed_spacing
-from bilatera.intake.study import Study
 from bilatera.intake.table import Row, read_table
+from bilatera.study.study import Study
 from bilatera_training.data import cells
 from bilatera_training.data.importers import Imported
 from bilatera_training.data.manifest import Example, Label, node_labels

@@ -7,8 +7,8 @@ from dataclasses import replace
 from bilatera.dicom.header import Exclusion, ImageHeader, read_header
 from bilatera.errors import InputError
 from bilatera.intake.manifest import PICTURE_SUFFIXES, picture_file
-from bilatera.intake.source import Source
-from bilatera.intake.study import Study, StudyFile, assemble_study
+from bilatera.study.source import Source
+from bilatera.study.study import Study, StudyFile, assemble_study
 from bilatera_training.data.manifest import Example
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from bilatera.batch.pool import Crash
 from bilatera.batch.workers import Models, on_every_core
 from bilatera.imaging.types import Side
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
 from bilatera.inference.signatures import Stage
+from bilatera.pipeline.screen import screen_study
 from bilatera.report import words
+from bilatera.runtime.pool import Crash
 from bilatera.stages.reading import local_peaks
-from bilatera.stages.screen import screen_study
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.manifest import Example, Label, Nodes, by_exam
 from bilatera_training.data.studies import alias, study_of

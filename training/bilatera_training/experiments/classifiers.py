@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bilatera.dicom.views import ViewChoice
 from bilatera.errors import InputError
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model
@@ -12,6 +11,7 @@ from bilatera.stages import rcdt
 from bilatera.stages.occult import read_occult
 from bilatera.stages.reading import frames_of
 from bilatera.stages.simulate import simulate
+from bilatera.study.views import ViewChoice
 from bilatera_training.data.manifest import Example, by_woman
 from bilatera_training.experiments.runners import Replaced
 from bilatera_training.experiments.variants import Readings, Variants

@@ -13,7 +13,7 @@ from bilatera.inference.signatures import NODE_CLASSES, SUSPICIOUS_NODE, Model
 from bilatera.stages.lymph_node import read_axilla
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.augment import random_point
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import BoxKind, Label
 from bilatera_training.data.nodes import Node, insert_node
 from bilatera_training.evaluation.statistics import Estimate, mean, numbered, share
@@ -23,14 +23,16 @@ _SHARES = _REAL, _INSERTED = "Boxed nodes with a mark", "Inserted suspicious nod
 _COUNTS = _FALSE_ALARMS, _STRAYS = "Suspicious marks a normal view", "Marks outside every box, a boxed view"
 
 
-def node_mark_figures(library: Library, runner: Runner, on_view: Callable[[], object]) -> dict[str, Estimate]:
+def node_mark_figures(
+    dataset: CachedDataset, runner: Runner, on_view: Callable[[], object]
+) -> dict[str, Estimate]:
     found: dict[str, list[tuple[float, tuple[str, str]]]] = defaultdict(list)
     rng, canvas = np.random.default_rng(0), runner.bundle.canvas(Model.LYMPH_NODE)
-    for example in sorted(library.examples, key=lambda e: (e.woman_key, e.path.name)):
+    for example in sorted(dataset.examples, key=lambda e: (e.woman_key, e.path.name)):
         normal, boxes = example.label is Label.NORMAL, example.node_boxes
         if example.view is not View.MLO or (boxes is None and not normal):
             continue
-        frame, hers = library.frame(example, canvas), defaultdict[str, list[float]](list)
+        frame, hers = dataset.frame(example, canvas), defaultdict[str, list[float]](list)
         marks = _marks(frame, runner)
         if boxes is not None:
             nodes = [Node.of(box, frame) for box in boxes]

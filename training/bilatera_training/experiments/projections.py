@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bilatera.dicom.views import ViewChoice
 from bilatera.errors import InputError
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model
 from bilatera.stages.anomaly import read_anomaly
+from bilatera.study.views import ViewChoice
 from bilatera_training.experiments.runners import Replaced
 from bilatera_training.experiments.variants import Readings, Variants
 from bilatera_training.networks.detectors import CELL, strongest_cells

@@ -11,7 +11,7 @@ from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Mask
 from bilatera.inference.runner import Runner
 from bilatera.inference.signatures import Model
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.evaluation.statistics import Estimate, estimate, mean, numbered
 
 _PATCH_MM = 60
@@ -22,11 +22,11 @@ L1_GAIN, SSIM_GAIN = (f"{name}, simulated less mirrored" for name in ("L1", "SSI
 
 
 def simulation_figures(
-    library: Library, runner: Runner, on_pair: Callable[[], object]
+    dataset: CachedDataset, runner: Runner, on_pair: Callable[[], object]
 ) -> dict[str, Estimate]:
     """Each breast of a pair without cancer is simulated in turn. Likeness counts inside either outline."""
     likeness, women, powers, patch_women = [], [], [], []
-    for woman, source, target in _pairs(library, runner):
+    for woman, source, target in _pairs(dataset, runner):
         simulated = runner.run(Model.SIMULATOR, [{"image": source.pixels[None]}])[0]["simulated"][0]
         inside = source.mask | target.mask
         likeness.append([_likeness(image, target.pixels, inside) for image in (source.pixels, simulated)])
@@ -58,10 +58,10 @@ def _geometric_mean(logs: Image, women: list[tuple[str, str]]) -> Estimate:
     return estimate(lambda weights: np.exp(weights @ logs / weights.sum(axis=1)), numbered(women))
 
 
-def _pairs(library: Library, runner: Runner) -> Iterator[tuple[tuple[str, str], Frame, Frame]]:
-    for source, target in library.pairs():
+def _pairs(dataset: CachedDataset, runner: Runner) -> Iterator[tuple[tuple[str, str], Frame, Frame]]:
+    for source, target in dataset.pairs():
         if source.label.clear and target.label.clear:
-            first, second = library.frames([source, target], runner.bundle.canvas(Model.SIMULATOR))
+            first, second = dataset.frames([source, target], runner.bundle.canvas(Model.SIMULATOR))
             yield source.woman_key, first, second
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from bilatera.dicom.views import ViewChoice
 from bilatera.errors import InputError
 from bilatera.imaging.types import Side
 from bilatera.intake.load import load_study
 from bilatera.stages.reading import NotAssessable, Reading
+from bilatera.study.views import ViewChoice
 from bilatera_training.data.manifest import Example, Label, by_exam
 from bilatera_training.data.studies import study_of
 from bilatera_training.evaluation.statistics import Case, Estimate, Sample

@@ -14,16 +14,21 @@ from torch.nn import functional as F
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import Model
-from bilatera_training.data.augment import Look, pick
-from bilatera_training.data.clutter import with_clutter
-from bilatera_training.data.library import Library
+from bilatera_training.data.augment import Augmentation, pick
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Label, Split
+from bilatera_training.data.synthetic_artifacts import with_artifacts
 from bilatera_training.networks.detectors import CELL
 from bilatera_training.networks.stylegan2 import SEED_SPREAD, Discriminator, Mapping, Projector
 from bilatera_training.networks.tissue import AnomalyHead
+from bilatera_training.recipes.consistency import (
+    CONSISTENCY_FROM,
+    TEACHER_DECAY,
+    consistency_factor,
+    consistency_loss,
+)
 from bilatera_training.recipes.patches import cut_window, patch_loss, with_lesions
-from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
-from bilatera_training.recipes.steadying import STEADY_FROM, TEACHER_DECAY, steadying_factor, steadying_loss
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update, frozen_copy, warm_cosine
 
 _AUTOENCODER_UNTIL, _GAN_UNTIL = 0.1, 0.2
 _RECONSTRUCTION_WEIGHT = 150
@@ -72,9 +77,9 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             "head": adamw(self.head),
         }
 
-    def prepare(self, library: Library, run: Path) -> None:
-        self.library = library
-        normal = [example for example in library.examples if example.label is Label.NORMAL]
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
+        self.dataset = dataset
+        normal = [example for example in dataset.examples if example.label is Label.NORMAL]
         # The head must see projections of breasts that the generator has not memorised.
         self.for_generator = [example for example in normal if example.split is Split.GENERATOR]
         self.for_head = [example for example in normal if example.split is Split.TRAIN]
@@ -82,18 +87,18 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             raise InputError("the manifest needs normal women in both the generator and the train split")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        if progress >= STEADY_FROM:
-            return self._steady(rng, progress)
-        progress /= STEADY_FROM
+        if progress >= CONSISTENCY_FROM:
+            return self._consistency_step(rng, progress)
+        progress /= CONSISTENCY_FROM
         if progress >= _GAN_UNTIL:
             return self._head_step(rng, (progress - _GAN_UNTIL) / (1 - _GAN_UNTIL))
         images = []
         for _ in range(self.preset.batch):
-            look = Look.draw(rng)
-            (frame,) = look.frames(
-                [self.library.breast(pick(self.for_generator, rng))], self.preset.generator_canvas
+            augmentation = Augmentation.draw(rng)
+            (frame,) = augmentation.frames(
+                [self.dataset.breast(pick(self.for_generator, rng))], self.preset.generator_canvas
             )
-            images.append([look.apply(frame, rng).pixels])
+            images.append([augmentation.apply(frame, rng).pixels])
         real = self.tensor(images)
         with self.mixed_precision():
             latent = self.projector.encode(real)
@@ -102,12 +107,12 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             )
         losses = {"l1": distance.item()}
         if progress < _AUTOENCODER_UNTIL:
-            self.descend(
+            self.optimizer_step(
                 "generator", _RECONSTRUCTION_WEIGHT * distance, 0.01 * warm_cosine(progress / _GAN_UNTIL)
             )
         else:
             losses |= self._adversarial_step(real, distance, rng, 0.01 * warm_cosine(progress / _GAN_UNTIL))
-        follow(self.average_projector, self.projector, 0.95)
+        ema_update(self.average_projector, self.projector, 0.95)
         return losses
 
     def servables(self) -> dict[Model, Servable]:
@@ -131,37 +136,39 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
         if real.requires_grad:
             (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
             critic = critic + _R1_EVERY * 0.1 * slope.square().sum(dim=(1, 2, 3)).mean()
-        losses = {"discriminator": self.descend("discriminator", critic, 0.0025)}
+        losses = {"discriminator": self.optimizer_step("discriminator", critic, 0.0025)}
         with self.mixed_precision():
             fooling = F.softplus(-self.discriminator(fake)).mean()
-        self.descend("generator", fooling + _RECONSTRUCTION_WEIGHT * distance, rate)
+        self.optimizer_step("generator", fooling + _RECONSTRUCTION_WEIGHT * distance, rate)
         return losses
 
     def _head_step(self, rng: Generator, progress: float) -> dict[str, float]:
         inputs, labels = self._windows(rng, lesions=(1, 5))
         with self.mixed_precision():
             loss = patch_loss(self.head.detector, inputs, labels)
-        value = self.descend("head", loss, 2e-4 * warm_cosine(progress))
-        follow(self.average_head, self.head, 0.995 if progress > 0.1 else 0.9)
+        value = self.optimizer_step("head", loss, 2e-4 * warm_cosine(progress))
+        ema_update(self.average_head, self.head, 0.995 if progress > 0.1 else 0.9)
         return {"head": value}
 
-    def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
+    def _consistency_step(self, rng: Generator, progress: float) -> dict[str, float]:
         windows, _ = self._windows(rng, lesions=(0, 2))
         teacher, student = self.average_head.detector, self.head.eval().detector
         with self.mixed_precision():
-            loss = steadying_loss(teacher, student, windows, self.preset.canvas.spacing_mm, rng)
-        value = self.descend("head", loss, 4e-5 * steadying_factor(progress))
-        follow(self.average_head, self.head, TEACHER_DECAY)
+            loss = consistency_loss(teacher, student, windows, self.preset.canvas.spacing_mm, rng)
+        value = self.optimizer_step("head", loss, 4e-5 * consistency_factor(progress))
+        ema_update(self.average_head, self.head, TEACHER_DECAY)
         return {"steadying": value}
 
     def _windows(self, rng: Generator, *, lesions: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Inputs and labels. The number of lesions in a breast is drawn from the range `lesions`."""
         patches = []
         for _ in range(max(self.preset.batch // 2, 1)):
-            look = Look.draw(rng)
-            (frame,) = look.frames([self.library.breast(pick(self.for_head, rng))], self.preset.canvas)
+            augmentation = Augmentation.draw(rng)
+            (frame,) = augmentation.frames(
+                [self.dataset.breast(pick(self.for_head, rng))], self.preset.canvas
+            )
             frame, inserted = with_lesions(frame, int(rng.integers(*lesions)), (), rng)
-            pixels = look.apply(with_clutter(frame, rng), rng).pixels
+            pixels = augmentation.apply(with_artifacts(frame, rng), rng).pixels
             small = self.tensor([[self.preset.canvas.carry(pixels, self.preset.generator_canvas)]])
             with torch.no_grad(), self.mixed_precision():
                 projection = self.average_projector(small, _TRAINING_SEEDS).float()

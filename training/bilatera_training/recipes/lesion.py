@@ -17,18 +17,23 @@ from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import View
 from bilatera.inference.signatures import Model
-from bilatera_training.data.augment import Look, pick, sheared
-from bilatera_training.data.clutter import with_clutter
+from bilatera_training.data.augment import Augmentation, pick, sheared
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.lesions import cut_real_masses
-from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split
+from bilatera_training.data.synthetic_artifacts import with_artifacts
 from bilatera_training.networks.detectors import CELL
 from bilatera_training.networks.tissue import LesionDetector
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.anomaly import AnomalyRecipe
+from bilatera_training.recipes.consistency import (
+    CONSISTENCY_FROM,
+    TEACHER_DECAY,
+    consistency_factor,
+    consistency_loss,
+)
 from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
-from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
-from bilatera_training.recipes.steadying import STEADY_FROM, TEACHER_DECAY, steadying_factor, steadying_loss
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update, frozen_copy, warm_cosine
 
 _LARGE_UNTIL = 2 / 3
 _SMALL_ON_INSERTED_UNTIL = 0.3
@@ -66,13 +71,13 @@ class LesionRecipe(Recipe[LesionPreset]):
             network.start_from(anomaly.average_head)
         return history.women
 
-    def prepare(self, library: Library, run: Path) -> None:
-        self.library = library
-        self.real_masses = cut_real_masses(library, self.preset.canvas)
-        self.normal = [example for example in library.examples if example.label is Label.NORMAL]
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
+        self.dataset = dataset
+        self.real_masses = cut_real_masses(dataset, self.preset.canvas)
+        self.normal = [example for example in dataset.examples if example.label is Label.NORMAL]
         self.controls: dict[Source, list[Example]] = defaultdict(list)
         self.cancers: dict[Source, list[Example]] = defaultdict(list)
-        for example in library.examples:
+        for example in dataset.examples:
             if example.label is not Label.UNKNOWN:
                 group = self.controls if example.label.clear else self.cancers
                 group[example.stratum, example.view].append(example)
@@ -81,9 +86,9 @@ class LesionRecipe(Recipe[LesionPreset]):
             raise InputError("the train split needs normal breasts and breasts with cancer from one scanner")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        if progress >= STEADY_FROM:
-            return self._steady(rng, progress)
-        progress /= STEADY_FROM
+        if progress >= CONSISTENCY_FROM:
+            return self._consistency_step(rng, progress)
+        progress /= CONSISTENCY_FROM
         if progress < _LARGE_UNTIL:
             rate = 1.5e-4 * warm_cosine(progress / _LARGE_UNTIL)
             return self._learn("large", rng, real=rng.random() < 0.8, rate=rate, decay=0.998)
@@ -101,35 +106,39 @@ class LesionRecipe(Recipe[LesionPreset]):
 
     def _learn(self, name: str, rng: Generator, *, real: bool, rate: float, decay: float) -> dict[str, float]:
         detector = self.network.get_submodule(name)
-        value = self.descend(name, (self._real_loss if real else self._inserted_loss)(detector, rng), rate)
-        follow(self.average.get_submodule(name), detector, decay)
+        value = self.optimizer_step(
+            name, (self._real_loss if real else self._inserted_loss)(detector, rng), rate
+        )
+        ema_update(self.average.get_submodule(name), detector, decay)
         return {"real" if real else "inserted": value}
 
-    def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
+    def _consistency_step(self, rng: Generator, progress: float) -> dict[str, float]:
         windows, source = [], pick(self.sources, rng)
         for _ in range(self.preset.batch):
-            look, group = Look.draw(rng), pick((self.cancers, self.controls), rng)
-            frame = self._frame(pick(group[source], rng), look, rng)
+            augmentation, group = Augmentation.draw(rng), pick((self.cancers, self.controls), rng)
+            frame = self._frame(pick(group[source], rng), augmentation, rng)
             frame, _ = with_lesions(frame, int(rng.random() < 0.3), self.real_masses, rng)
-            windows.append(cut_window(look.apply(frame, rng).pixels[None], frame, [], rng)[0])
+            windows.append(cut_window(augmentation.apply(frame, rng).pixels[None], frame, [], rng)[0])
         losses = {}
         for name, detector in self.network.eval().named_children():
             average = self.average.get_submodule(name)
             with self.mixed_precision():
-                loss = steadying_loss(
+                loss = consistency_loss(
                     average, detector, self.tensor(windows), self.preset.canvas.spacing_mm, rng
                 )
-            losses[name] = self.descend(name, loss, _STEADYING_RATES[name] * steadying_factor(progress))
-            follow(average, detector, TEACHER_DECAY)
+            losses[name] = self.optimizer_step(
+                name, loss, _STEADYING_RATES[name] * consistency_factor(progress)
+            )
+            ema_update(average, detector, TEACHER_DECAY)
         return losses
 
     def _inserted_loss(self, detector: nn.Module, rng: Generator) -> Tensor:
         windows = []
         for _ in range(self.preset.batch):
-            look = Look.draw(rng)
-            frame = self._frame(pick(self.normal, rng), look, rng)
+            augmentation = Augmentation.draw(rng)
+            frame = self._frame(pick(self.normal, rng), augmentation, rng)
             frame, lesions = with_lesions(frame, int(rng.integers(1, 5)), self.real_masses, rng)
-            pixels = look.apply(with_clutter(frame, rng), rng).pixels
+            pixels = augmentation.apply(with_artifacts(frame, rng), rng).pixels
             windows.append(cut_window(pixels[None], frame, lesions, rng))
         inputs, labels = (self.tensor(column) for column in zip(*windows, strict=True))
         with self.mixed_precision():
@@ -150,13 +159,13 @@ class LesionRecipe(Recipe[LesionPreset]):
         return 2 * ranked + 0.5 * (seen + F.softplus(controls).mean())
 
     def _logit(self, detector: nn.Module, example: Example, rng: Generator) -> Tensor:
-        look = Look.draw(rng)
-        frame = with_clutter(self._frame(example, look, rng), rng)
-        breast = cut_breast(look.apply(frame, rng).pixels[None], frame, rng)
+        augmentation = Augmentation.draw(rng)
+        frame = with_artifacts(self._frame(example, augmentation, rng), rng)
+        breast = cut_breast(augmentation.apply(frame, rng).pixels[None], frame, rng)
         return self.network.pooled(detector(self.tensor([breast[:, :: rng.choice((1, -1))]])))
 
-    def _frame(self, example: Example, look: Look, rng: Generator) -> Frame:
-        (frame,) = look.frames([self.library.breast(example)], self.preset.canvas)
+    def _frame(self, example: Example, augmentation: Augmentation, rng: Generator) -> Frame:
+        (frame,) = augmentation.frames([self.dataset.breast(example)], self.preset.canvas)
         return sheared(frame, rng.uniform(-0.25, 0.25))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from bilatera.errors import InputError
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.recipes import checkpoint, ranks
 from bilatera_training.recipes.checkpoint import History
 from bilatera_training.recipes.recipe import Recipe
@@ -56,16 +56,16 @@ def open_run(
 def train(
     recipe: Recipe[Any],
     history: History,
-    library: Library,
+    dataset: CachedDataset,
     *,
     run: Path,
     budget: Budget,
     report: Callable[[History, Mapping[str, float]], object],
 ) -> None:
     """Train until the budget is spent. An interruption loses a minute's work at most."""
-    recipe.prepare(library, run)
+    recipe.prepare(dataset, run)
     recipe.to(memory_format=torch.channels_last)
-    women = {example.woman_key for example in library.examples} | {tuple(key) for key in history.women}
+    women = {example.woman_key for example in dataset.examples} | {tuple(key) for key in history.women}
     history.women = [list(key) for key in sorted(women)]
     saved_at = history.seconds
     history.finished = budget.spent(history) >= 1

@@ -13,13 +13,13 @@ from bilatera.imaging.axilla import axilla, nipple
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image, Mask, View
 from bilatera.inference.signatures import BENIGN_NODE, SUSPICIOUS_NODE, TISSUE, Model
-from bilatera_training.data.augment import Look, blurred, crop, pick, random_point
-from bilatera_training.data.clutter import with_clutter
-from bilatera_training.data.library import Library
+from bilatera_training.data.augment import Augmentation, blurred, crop, pick, random_point
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import BoxKind, Nodes, Split
 from bilatera_training.data.nodes import Node, insert_node
+from bilatera_training.data.synthetic_artifacts import with_artifacts
 from bilatera_training.networks.nodes import ConvLayer, NodeClassifier
-from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy, warm_cosine
+from bilatera_training.recipes.recipe import Recipe, Servable, ema_update, frozen_copy, warm_cosine
 
 _CROP_CELLS = 20
 _IGNORED, _UNLABELLED_AXILLA = -1, 3
@@ -61,13 +61,13 @@ class NodeRecipe(Recipe[NodePreset]):
         self.average = frozen_copy(self.classifier)
         self.optimisers["classifier"] = torch.optim.AdamW(self.classifier.parameters(), weight_decay=0.05)
 
-    def prepare(self, library: Library, run: Path) -> None:
-        self.library = library
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
+        self.dataset = dataset
         # Of a data set with boxes, the views without add little: they hold nodes that nobody marked.
-        boxed = {e.dataset for e in library.examples if e.node_boxes is not None}
+        boxed = {e.dataset for e in dataset.examples if e.node_boxes is not None}
         self.views = [
             e
-            for e in library.examples
+            for e in dataset.examples
             if e.view is View.MLO
             and (
                 e.node_boxes is not None
@@ -85,8 +85,8 @@ class NodeRecipe(Recipe[NodePreset]):
         inputs, labels = (self.tensor(column) for column in zip(*crops, strict=True))
         with self.mixed_precision():
             logits = self.classifier.slide(inputs[:, None])
-        value = self.descend("classifier", _loss(logits.float(), labels), 3e-3 * warm_cosine(progress))
-        follow(self.average, self.classifier, 0.99)
+        value = self.optimizer_step("classifier", _loss(logits.float(), labels), 3e-3 * warm_cosine(progress))
+        ema_update(self.average, self.classifier, 0.99)
         return {"windows": value}
 
     def servables(self) -> dict[Model, Servable]:
@@ -95,19 +95,19 @@ class NodeRecipe(Recipe[NodePreset]):
 
     def _crops(self, rng: Generator) -> list[tuple[Image, Image]]:
         """Around a real node and inserted ones, in the untouched axilla, and at the nipple or elsewhere."""
-        example, look = (
+        example, augmentation = (
             pick(self.with_nodes if self.with_nodes and rng.random() < 0.4 else self.views, rng),
-            Look.draw(rng),
+            Augmentation.draw(rng),
         )
-        (plain,) = look.frames([self.library.breast(example)], self.preset.canvas)
+        (plain,) = augmentation.frames([self.dataset.breast(example)], self.preset.canvas)
         real, region = [Node.of(box, plain) for box in example.node_boxes or ()], axilla(plain)
-        plain = with_clutter(plain, rng)
+        plain = with_artifacts(plain, rng)
         frame, drawn = plain, []
         for kind in (BoxKind.BENIGN, BoxKind.SUSPICIOUS):
             at = random_point((region if region.any() else plain.mask) * plain.pixels, rng)
             frame, node = insert_node(frame, at, kind, rng)
             drawn.append(node)
-        frame, plain = look.apply(frame, rng), look.apply(plain, rng)
+        frame, plain = augmentation.apply(frame, rng), augmentation.apply(plain, rng)
         detail = np.square(plain.pixels - blurred(plain.pixels, 3 / plain.canvas.spacing_mm)) * region
         elsewhere = nipple(plain) if rng.random() < 0.3 else random_point(plain.mask, rng)
         sure = [node[1:3] for node in real if node.kind is not BoxKind.UNSURE]

@@ -15,14 +15,21 @@ from bilatera.imaging.rcdt import Projections
 from bilatera.imaging.types import Image, Side, View
 from bilatera.inference.signatures import Model
 from bilatera.stages.rcdt import AGAINST_OTHER, AGAINST_SIMULATED, IMAGE, fused_channels
-from bilatera_training.data.augment import Look, pick
+from bilatera_training.data.augment import Augmentation, pick
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.cases import Case, Cases, Views
-from bilatera_training.data.clutter import with_clutter
 from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
-from bilatera_training.data.library import Library
 from bilatera_training.data.manifest import Example, Label, Split, by_woman
+from bilatera_training.data.synthetic_artifacts import with_artifacts
 from bilatera_training.networks.detectors import FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint
+from bilatera_training.recipes.consistency import (
+    CONSISTENCY_FROM,
+    TEACHER_DECAY,
+    consistency_factor,
+    map_distance,
+    with_artifacts_near_peaks,
+)
 from bilatera_training.recipes.patches import (
     contrast_loss,
     cut_breast,
@@ -32,15 +39,8 @@ from bilatera_training.recipes.patches import (
     with_lesions,
 )
 from bilatera_training.recipes.published import Schedule
-from bilatera_training.recipes.recipe import Recipe, Servable, adamw, follow, frozen_copy, warm_cosine
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update, frozen_copy, warm_cosine
 from bilatera_training.recipes.simulator import SimulatorRecipe
-from bilatera_training.recipes.steadying import (
-    STEADY_FROM,
-    TEACHER_DECAY,
-    map_distance,
-    spoilt,
-    steadying_factor,
-)
 
 _PATCH_PHASE = 0.45
 _IMAGE_DROPOUT = 0.1
@@ -93,13 +93,13 @@ class OccultRecipe(Recipe[OccultPreset]):
             torch.optim.Adam(self.classifier.parameters()) if self.schedule else adamw(self.classifier)
         )
 
-    def prepare(self, library: Library, run: Path) -> None:
-        self.library = library
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
+        self.dataset = dataset
         # A Servable is no module, so the simulator stays out of this model's checkpoint.
         self.simulator = checkpoint.load(SimulatorRecipe, run, self.device)[0].servables()[Model.SIMULATOR]
-        self.real_masses = cut_real_masses(library, self.preset.canvas)
-        exams = library.exams()
-        women = sorted(by_woman(library.examples))
+        self.real_masses = cut_real_masses(dataset, self.preset.canvas)
+        exams = dataset.exams()
+        women = sorted(by_woman(dataset.examples))
         aside = set(women[_ASIDE_EVERY - 1 :: _ASIDE_EVERY] if self.schedule else ())
         self.cases, self.held_out = (
             Cases(exam for exam in exams if (_woman_of(exam) in aside) is held) for held in (False, True)
@@ -116,16 +116,16 @@ class OccultRecipe(Recipe[OccultPreset]):
         if self.schedule:
             return self._published_step(self.schedule, rng, progress)
         if self.preset.steadied:
-            if progress >= STEADY_FROM:
-                return self._steady(rng, progress)
-            progress /= STEADY_FROM
+            if progress >= CONSISTENCY_FROM:
+                return self._consistency_step(rng, progress)
+            progress /= CONSISTENCY_FROM
         whole = progress >= _PATCH_PHASE and rng.random() < 0.6
         # Whole breasts come one at a time, so they use the norm statistics that the patches leave.
         self.classifier.train(not whole)
         loss = self._breast_loss(self.cases, rng, _REAL_SHARE) if whole else self._patch_loss(rng)
         rate = self.preset.rate * warm_cosine(progress) * (1 if progress < _PATCH_PHASE else 0.3)
-        value = self.descend("classifier", loss, rate)
-        follow(self.average, self.classifier, 0.98 if progress < _PATCH_PHASE else 0.99)
+        value = self.optimizer_step("classifier", loss, rate)
+        ema_update(self.average, self.classifier, 0.98 if progress < _PATCH_PHASE else 0.99)
         return {"breasts" if whole else "patches": value}
 
     def servables(self) -> dict[Model, Servable]:
@@ -137,10 +137,10 @@ class OccultRecipe(Recipe[OccultPreset]):
         for _ in range(self.preset.batch):
             case = pick(self.cases.normal, rng)
             shown = view if view in case.views else pick(list(case.views), rng)
-            look = Look.draw(rng)
-            own, other = self._frames(case.views[shown], case.other[shown], look)
-            own, lesions = with_lesions(with_clutter(own, rng), 2, self.real_masses, rng)
-            channels = self._channels(look.apply(own, rng), look.apply(other, rng))
+            augmentation = Augmentation.draw(rng)
+            own, other = self._frames(case.views[shown], case.other[shown], augmentation)
+            own, lesions = with_lesions(with_artifacts(own, rng), 2, self.real_masses, rng)
+            channels = self._channels(augmentation.apply(own, rng), augmentation.apply(other, rng))
             channels[IMAGE] *= rng.random() > _IMAGE_DROPOUT
             patches += cut_patches(channels, own, lesions, rng)
         inputs, labels = (self.tensor(column) for column in zip(*patches, strict=True))
@@ -149,17 +149,20 @@ class OccultRecipe(Recipe[OccultPreset]):
                 lambda batch: self.classifier.branch(list(View).index(view), batch)[0], inputs, labels
             )
 
-    def _steady(self, rng: Generator, progress: float) -> dict[str, float]:
+    def _consistency_step(self, rng: Generator, progress: float) -> dict[str, float]:
         """Clutter on either breast changes the RCDT images, so both get some."""
         windows, spacing_mm = [], self.preset.canvas.spacing_mm
         view = pick(sorted({view for case in self.cases.normal for view in case.views}), rng)
         for _ in range(self.preset.batch):
-            case, look = pick(self.cases.normal, rng), Look.draw(rng)
+            case, augmentation = pick(self.cases.normal, rng), Augmentation.draw(rng)
             shown = view if view in case.views else pick(list(case.views), rng)
-            own, other = self._frames(case.views[shown], case.other[shown], look)
+            own, other = self._frames(case.views[shown], case.other[shown], augmentation)
             own, _ = with_lesions(own, int(rng.integers(2)), self.real_masses, rng)
-            clean = [look.apply(frame, rng) for frame in (own, other)]
-            dirty = [replace(one, pixels=spoilt(one.pixels, one.pixels, spacing_mm, rng)) for one in clean]
+            clean = [augmentation.apply(frame, rng) for frame in (own, other)]
+            dirty = [
+                replace(one, pixels=with_artifacts_near_peaks(one.pixels, one.pixels, spacing_mm, rng))
+                for one in clean
+            ]
             both = np.concatenate([self._channels(*clean), self._channels(*dirty)])
             windows.append(cut_window(both, own, [], rng)[0])
         without, with_it = self.tensor(windows).chunk(2, dim=1)
@@ -168,21 +171,21 @@ class OccultRecipe(Recipe[OccultPreset]):
             given, summary = self.classifier.eval().branch(list(View).index(view), with_it)
         loss = map_distance(wanted.float(), given.float())
         loss += (summary - wanted_summary).float().square().mean()
-        value = self.descend("classifier", loss, 8e-5 * steadying_factor(progress))
-        follow(self.average, self.classifier, TEACHER_DECAY)
+        value = self.optimizer_step("classifier", loss, 8e-5 * consistency_factor(progress))
+        ema_update(self.average, self.classifier, TEACHER_DECAY)
         return {"steadying": value}
 
     def _published_step(self, schedule: Schedule, rng: Generator, progress: float) -> dict[str, float]:
         """Real labels alone. The weights that ship are those of the best epoch."""
         rate = self.preset.rate * schedule.factor(progress)
-        losses = {"breasts": self.descend("classifier", self._breast_loss(self.cases, rng, 1), rate)}
+        losses = {"breasts": self.optimizer_step("classifier", self._breast_loss(self.cases, rng, 1), rate)}
         if schedule.is_due(progress):
             same = np.random.default_rng(0)
             with torch.no_grad():
                 pairs = [self._contrast(self.held_out, case, same) for case in self.held_out.cancers]
             losses["held out"] = contrast_loss(pairs).item()
             if schedule.is_best(progress, losses["held out"]):
-                follow(self.average, self.classifier, 0)
+                ema_update(self.average, self.classifier, 0)
             self.stopped = schedule.exhausted
         return losses
 
@@ -200,13 +203,13 @@ class OccultRecipe(Recipe[OccultPreset]):
         return torch.cat([self._logit(case, views, lesion, rng), self._logit(control, views, None, rng)])
 
     def _logit(self, case: Case, views: list[View], lesion: Lesion | None, rng: Generator) -> Tensor:
-        look, summaries = Look.draw(rng), {}
+        augmentation, summaries = Augmentation.draw(rng), {}
         for view in views:
-            own, other = self._frames(case.views[view], case.other[view], look)
-            own = with_clutter(own, rng)
+            own, other = self._frames(case.views[view], case.other[view], augmentation)
+            own = with_artifacts(own, rng)
             if lesion:
                 own = insert_lesion(own, lesion, self.real_masses, rng).frame
-            channels = self._channels(look.apply(own, rng), look.apply(other, rng))
+            channels = self._channels(augmentation.apply(own, rng), augmentation.apply(other, rng))
             breast = cut_breast(channels, own, rng)
             with self.mixed_precision():
                 summaries[view] = self.classifier.branch(list(View).index(view), self.tensor([breast]))[
@@ -215,8 +218,8 @@ class OccultRecipe(Recipe[OccultPreset]):
         cc, mlo = (summaries.get(view, summaries[views[0]]) for view in View)
         return self.classifier.fuse(cc, mlo, self.tensor([[view in views for view in View]]))[0]
 
-    def _frames(self, own: Example, other: Example, look: Look) -> list[Frame]:
-        return look.frames([self.library.breast(own), self.library.breast(other)], self.preset.canvas)
+    def _frames(self, own: Example, other: Example, augmentation: Augmentation) -> list[Frame]:
+        return augmentation.frames([self.dataset.breast(own), self.dataset.breast(other)], self.preset.canvas)
 
     def _channels(self, own: Frame, other: Frame) -> Image:
         canvas, small = self.preset.canvas, self.simulator.canvas

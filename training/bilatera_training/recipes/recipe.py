@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import Model
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
 from bilatera_training.recipes import ranks
 
@@ -58,7 +58,7 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
         return []
 
     @abstractmethod
-    def prepare(self, library: Library, run: Path) -> None:
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
         """Choose the examples. `run` is the folder with the other models' checkpoints."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
         enabled = self.device.type == "cuda" or self.cpu_bfloat16
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
-    def descend(self, optimiser: str, loss: Tensor, rate: float) -> float:
+    def optimizer_step(self, optimiser: str, loss: Tensor, rate: float) -> float:
         """Take one step of the named optimiser, and return the loss."""
         value = loss.item()
         if not math.isfinite(value):
@@ -110,7 +110,7 @@ def frozen_copy(network: Network) -> Network:
 
 
 @torch.no_grad()
-def follow(average: nn.Module, network: nn.Module, decay: float) -> None:
+def ema_update(average: nn.Module, network: nn.Module, decay: float) -> None:
     """Move a running average of the weights towards the network. It is the average that ships."""
     for slow, fast in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
         if fast.is_floating_point():

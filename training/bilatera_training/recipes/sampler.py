@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bilatera.inference.signatures import Model
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
 from bilatera_training.networks.stylegan2 import Discriminator, Mapping, Synthesis
-from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy
+from bilatera_training.recipes.recipe import Recipe, Servable, ema_update, frozen_copy
 
 _RATE = 0.005
 _R1_EVERY = 8
@@ -66,7 +66,7 @@ class SamplerRecipe(Recipe[SamplerPreset]):
             weights = self.get_submodule(part).parameters()
             self.optimisers[part] = torch.optim.Adam(weights, betas=(0.0, 0.99), fused=True)
 
-    def prepare(self, library: Library, run: Path) -> None:
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
         self.images, self.labels = self.images.to(self.device), self.labels.to(self.device)
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
@@ -82,11 +82,11 @@ class SamplerRecipe(Recipe[SamplerPreset]):
         if real.requires_grad:
             (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
             critic = critic + _R1_EVERY * 0.02 * slope.square().sum(dim=(1, 2, 3)).mean()
-        losses = {"discriminator": self.descend("discriminator", critic, rate)}
-        losses["generator"] = self.descend("generator", F.softplus(-judged(fake)).mean(), rate)
+        losses = {"discriminator": self.optimizer_step("discriminator", critic, rate)}
+        losses["generator"] = self.optimizer_step("generator", F.softplus(-judged(fake)).mean(), rate)
         overfit = (on_real.detach().sign().mean() - _TARGET_OVERFIT).sign()
         self.augmentation.add_(overfit * len(real) / _IMAGES_TO_FULL_AUGMENTATION).clamp_(0, 0.8)
-        follow(self.average, self.generator, 0.99 if progress > 0.1 else 0.5)
+        ema_update(self.average, self.generator, 0.99 if progress > 0.1 else 0.5)
         return losses
 
     def servables(self) -> dict[Model, Servable]:

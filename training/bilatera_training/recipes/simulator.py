@@ -12,11 +12,11 @@ from torchmetrics.functional.image import structural_similarity_index_measure
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.signatures import Model
-from bilatera_training.data.augment import Look, pick
-from bilatera_training.data.library import Library
+from bilatera_training.data.augment import Augmentation, pick
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
 from bilatera_training.networks.pix2pix import PatchGAN, UNet, Upsampling
-from bilatera_training.recipes.recipe import Recipe, Servable, follow, frozen_copy
+from bilatera_training.recipes.recipe import Recipe, Servable, ema_update, frozen_copy
 
 _L1_WEIGHT = 100
 _RATE = 2e-4
@@ -59,18 +59,20 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
                 self.get_submodule(part).parameters(), betas=(0.5, 0.999)
             )
 
-    def prepare(self, library: Library, run: Path) -> None:
-        self.library = library
-        self.pairs = library.pairs()
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
+        self.dataset = dataset
+        self.pairs = dataset.pairs()
         if not self.pairs:
             raise InputError("the manifest has no left-right pair in the generator split; add normal women")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
         batch = []
         for _ in range(self.preset.batch):
-            look = Look.draw(rng)
-            frames = look.frames([self.library.breast(e) for e in pick(self.pairs, rng)], self.preset.canvas)
-            batch.append([look.apply(frame, rng).pixels for frame in frames])
+            augmentation = Augmentation.draw(rng)
+            frames = augmentation.frames(
+                [self.dataset.breast(e) for e in pick(self.pairs, rng)], self.preset.canvas
+            )
+            batch.append([augmentation.apply(frame, rng).pixels for frame in frames])
         real_pair = self.tensor(batch)
         source, target = real_pair.chunk(2, dim=1)
         rate = _RATE * min(1, 2.02 - 2 * progress)
@@ -80,7 +82,7 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
             simulated_pair = torch.cat([source, simulated], dim=1)
             on_real, on_simulated = self.discriminator(real_pair), self.discriminator(simulated_pair.detach())
             critic = (F.softplus(-on_real).mean() + F.softplus(on_simulated).mean()) / 2
-        losses = {"discriminator": self.descend("discriminator", critic, rate)}
+        losses = {"discriminator": self.optimizer_step("discriminator", critic, rate)}
         with self.mixed_precision():
             distance = F.l1_loss(simulated, target)
             fooling = F.softplus(-self.discriminator(simulated_pair)).mean()
@@ -91,8 +93,8 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
                 + _SSIM_WEIGHT * _unlikeness(simulated.float(), target)
                 + _TEXTURE_WEIGHT * _lost_texture(simulated.float(), source)
             )
-        self.descend("generator", loss + _L1_WEIGHT * distance, rate)
-        follow(self.average, self.generator, 0.98)
+        self.optimizer_step("generator", loss + _L1_WEIGHT * distance, rate)
+        ema_update(self.average, self.generator, 0.98)
         return losses | {"l1": distance.item()}
 
     def servables(self) -> dict[Model, Servable]:

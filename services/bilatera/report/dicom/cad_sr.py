@@ -10,8 +10,8 @@ from pydicom.uid import MammographyCADSRStorage
 from bilatera import RESEARCH_NOTICE
 from bilatera.inference.signatures import Stage
 from bilatera.report.dicom import concepts, statements
-from bilatera.report.dicom.edition import Kind
 from bilatera.report.dicom.instance import Subject, item, new_document, reference
+from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
 from bilatera.v1 import result_pb2 as pb
 
@@ -65,7 +65,7 @@ def _summary(subject: Subject) -> Dataset:
         outcomes = _DCM.NotAllAlgorithmsSucceededWithoutFindings, _DCM.NotAllAlgorithmsSucceededWithFindings
     else:
         outcomes = (_DCM.NoAlgorithmsSucceededWithoutFindings,) * 2
-    impression = "\r\n".join(statements.paragraphs(result, subject.edition))
+    impression = "\r\n".join(statements.paragraphs(result, subject.revision))
     details = [
         _text(_PROPERTIES, _DCM.ImpressionDescription, impression),
         *_algorithm(_PROPERTIES, result, "Bilatera"),

@@ -15,8 +15,8 @@ from bilatera import RESEARCH_NOTICE
 from bilatera.dicom.dataset import text
 from bilatera.imaging.types import Image
 from bilatera.report.dicom import statements
-from bilatera.report.dicom.edition import Kind
 from bilatera.report.dicom.instance import Subject, item, new_instance, reference
+from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
 from bilatera.report.panels import OVERLAY_COLOURS
 from bilatera.v1 import result_pb2 as pb
@@ -59,7 +59,7 @@ def _capture(subject: Subject, number: int, picture: Picture) -> Dataset:
             ImageType=["DERIVED", "SECONDARY"],
             ConversionType="WSD",
             PatientOrientation=None,
-            ImageComments=" ".join(statements.paragraphs(subject.result, subject.edition))[:10_000],
+            ImageComments=" ".join(statements.paragraphs(subject.result, subject.revision))[:10_000],
             DerivationDescription=f"{statements.provenance(subject.result)} {RESEARCH_NOTICE}"[-1024:],
         )
     )
@@ -68,7 +68,7 @@ def _capture(subject: Subject, number: int, picture: Picture) -> Dataset:
 
 
 def _summary_page(subject: Subject) -> Picture:
-    paragraphs = statements.paragraphs(subject.result, subject.edition)
+    paragraphs = statements.paragraphs(subject.result, subject.revision)
     blocks = [textwrap.wrap(paragraph, _PAGE_LINE) for paragraph in paragraphs]
     pitch = round(1.4 * _PAGE_TYPE)
     height = 2 * _PAGE_MARGIN + pitch * (3 + sum(len(block) + 0.6 for block in blocks))

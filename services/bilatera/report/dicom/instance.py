@@ -15,7 +15,7 @@ from bilatera import RESEARCH_NOTICE
 from bilatera.dicom.dataset import text
 from bilatera.dicom.kind import OWN_MANUFACTURER
 from bilatera.report.dicom import statements
-from bilatera.report.dicom.edition import Edition, Kind
+from bilatera.report.dicom.revision import Kind, Revision
 from bilatera.v1 import result_pb2 as pb
 
 IDENTIFYING = (
@@ -35,8 +35,8 @@ class Subject:
     """A result as it goes into one woman's record."""
 
     result: pb.StudyResult
-    edition: Edition
-    lead: Dataset
+    revision: Revision
+    source_header: Dataset
     """The header whose patient and study attributes are copied."""
     images: Mapping[str, Dataset]
     """The headers that objects refer to, by SOPInstanceUID."""
@@ -44,7 +44,7 @@ class Subject:
     """Above 0 only in a study that was refused for holding several women."""
 
     def uid(self, *parts: object) -> str:
-        return self.edition.uid(self.patient, *parts)
+        return self.revision.uid(self.patient, *parts)
 
     def image(self, image_id: str) -> Dataset | None:
         """None for a used image whose UIDs an anonymiser has removed."""
@@ -67,11 +67,12 @@ def reference(image: Dataset) -> Dataset:
 
 
 def new_instance(subject: Subject, kind: Kind, sop_class: str, modality: str, number: int = 1) -> Dataset:
-    result, created = subject.result, subject.edition.created.astimezone()
+    result, created = subject.result, subject.revision.created.astimezone()
     with suppress(ValueError):
         created = created.astimezone(
-            datetime.strptime(text(subject.lead, "TimezoneOffsetFromUTC"), "%z").tzinfo
+            datetime.strptime(text(subject.source_header, "TimezoneOffsetFromUTC"), "%z").tzinfo
         )
+    label = statements.series_label(result)
     dataset = item(
         **dict.fromkeys(IDENTIFYING),
         SOPClassUID=sop_class,
@@ -79,8 +80,8 @@ def new_instance(subject: Subject, kind: Kind, sop_class: str, modality: str, nu
         InstanceNumber=number,
         Modality=modality,
         SeriesInstanceUID=subject.uid(kind),
-        SeriesNumber=subject.edition.series_number(kind),
-        SeriesDescription=f"Bilatera {_SERIES_TITLES[kind]}: {statements.gist(result)} (research use only)",
+        SeriesNumber=subject.revision.series_number(kind),
+        SeriesDescription=f"Bilatera {_SERIES_TITLES[kind]}: {label} (research use only)",
         Manufacturer=OWN_MANUFACTURER,
         ManufacturerModelName=f"Bilatera. {RESEARCH_NOTICE.partition('.')[0]}",
         SoftwareVersions=[result.software_version, statements.bundle_name(result)[-64:]],
@@ -89,12 +90,12 @@ def new_instance(subject: Subject, kind: Kind, sop_class: str, modality: str, nu
         setattr(dataset, f"{event}Date", f"{created:%Y%m%d}")
         setattr(dataset, f"{event}Time", f"{created:%H%M%S}")
     for keyword in (*IDENTIFYING, *_OPTIONAL):
-        element = subject.lead.get_item(keyword) if keyword in subject.lead else None
+        element = subject.source_header.get_item(keyword) if keyword in subject.source_header else None
         if isinstance(element, RawDataElement) and (vr := dictionary_VR(keyword)) in ("PN", "LO", "SH"):
             # The very bytes, since decoding and encoding would change those that pydicom does not know.
             dataset.add_new(keyword, vr, element.value)
-        elif text(subject.lead, keyword):
-            dataset.add(copy.deepcopy(subject.lead[keyword]))
+        elif text(subject.source_header, keyword):
+            dataset.add(copy.deepcopy(subject.source_header[keyword]))
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     return dataset
@@ -117,7 +118,7 @@ def new_document(subject: Subject, kind: Kind, sop_class: str, root: Dataset) ->
         series.setdefault(image.SeriesInstanceUID, []).append(reference(image))
     if series:
         document.CurrentRequestedProcedureEvidenceSequence = [_in_study(document, series)]
-    if (earlier := subject.edition.earlier) and subject.edition.replaces:
+    if (earlier := subject.revision.earlier) and subject.revision.replaces:
         replaced = item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=earlier.uid(0, kind, 1))
         document.PredecessorDocumentsSequence = [_in_study(document, {earlier.uid(0, kind): [replaced]})]
     return document

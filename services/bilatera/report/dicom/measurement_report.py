@@ -10,12 +10,12 @@ from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage
 
 from bilatera import RESEARCH_NOTICE
-from bilatera.intake.study import derived_uid
 from bilatera.report import words
 from bilatera.report.dicom import concepts, statements
-from bilatera.report.dicom.edition import Kind
 from bilatera.report.dicom.instance import Subject, item, new_document
+from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
+from bilatera.study.study import derived_uid
 from bilatera.v1 import result_pb2 as pb
 
 _SCHEME = "99BILATERA"
@@ -41,7 +41,7 @@ def measurement_report(subject: Subject) -> Dataset:
     comments.ContentSequence = sr.ContentSequence(
         [
             sr.TextContentItem(codes.DCM.Comment, paragraph, "CONTAINS")
-            for paragraph in statements.paragraphs(subject.result, subject.edition)
+            for paragraph in statements.paragraphs(subject.result, subject.revision)
         ]
     )
     root.ContentSequence.append(comments)

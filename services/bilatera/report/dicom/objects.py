@@ -13,12 +13,12 @@ from bilatera.dicom.dataset import read_header_dataset, text, values
 from bilatera.dicom.pixels import read_pixels
 from bilatera.errors import InputError
 from bilatera.imaging.types import Image
-from bilatera.intake.study import Study, StudyFile
 from bilatera.report.dicom.cad_sr import cad_sr
 from bilatera.report.dicom.captures import captures
-from bilatera.report.dicom.edition import Edition, Kind
 from bilatera.report.dicom.instance import IDENTIFYING, Subject
 from bilatera.report.dicom.measurement_report import measurement_report
+from bilatera.report.dicom.revision import Kind, Revision
+from bilatera.study.study import Study, StudyFile
 from bilatera.v1 import result_pb2 as pb
 
 _REFERRED_BY = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID")
@@ -36,7 +36,7 @@ class ResultObject:
 def result_objects(
     result: pb.StudyResult,
     study: Study,
-    edition: Edition,
+    revision: Revision,
     read_map: Callable[[str], bytes],
     kinds: Collection[Kind] = tuple(Kind),
 ) -> list[ResultObject]:
@@ -44,8 +44,8 @@ def result_objects(
     objects = []
     # pydicom would warn of each flaw in the attributes that are copied, and quote it.
     with warnings.catch_warnings(action="ignore"):
-        for patient, (lead, images) in enumerate(_women(result, study)):
-            subject = Subject(result, edition, lead, images, patient)
+        for patient, (source_header, images) in enumerate(_women(result, study)):
+            subject = Subject(result, revision, source_header, images, patient)
             suffix = f"-{patient + 1}" if patient else ""
             for kind, name, dataset in _datasets(subject, study, read_map, kinds):
                 dataset.save_as(file := io.BytesIO(), enforce_file_format=True)
@@ -53,7 +53,7 @@ def result_objects(
     return objects
 
 
-def substance(result: pb.StudyResult, study: Study) -> str:
+def content_hash(result: pb.StudyResult, study: Study) -> str:
     """A digest of what the objects would say, and of whom. It seeds their UIDs.
 
     It is equal for each sending of a study, whatever the transfer syntax or the stamps of a PACS.
@@ -61,7 +61,9 @@ def substance(result: pb.StudyResult, study: Study) -> str:
     images = {(one.id, one.sop_instance_uid) for one in result.images if one.use != pb.IMAGE_USE_SKIPPED}
     findings = [stage.SerializeToString(deterministic=True) for stage in result.stages]
     with warnings.catch_warnings(action="ignore"):
-        women = [[text(lead, key) for key in IDENTIFYING] for lead, _ in _women(result, study)]
+        women = [
+            [text(source_header, key) for key in IDENTIFYING] for source_header, _ in _women(result, study)
+        ]
     making = (result.status, result.refusal, result.bundle.sha256, result.software_version)
     return hashlib.sha256(repr((making, sorted(images), findings, women)).encode()).hexdigest()
 
@@ -79,7 +81,7 @@ def _datasets(
 
 
 def _women(result: pb.StudyResult, study: Study) -> Iterator[tuple[Dataset, dict[str, Dataset]]]:
-    """Each one's `lead` and `images`. A study that holds several is refused, and each is told so."""
+    """Each one's `source_header` and `images`. A study that holds several is refused, and each is told so."""
     latest: dict[object, StudyFile] = {}
     for file in study.files:
         if file.header.mammography and file.header.study_uid and not file.picture:
@@ -92,13 +94,15 @@ def _women(result: pb.StudyResult, study: Study) -> Iterator[tuple[Dataset, dict
             women.setdefault(file.header.patient_id if mixed else "", []).append(file)
     for _, files in sorted(women.items()):
         headers = {file: _header(file) for file in files}
-        lead = max(files, key=lambda f: (not f.header.exclusion, f.header.revised, f.source.modified))
+        source_header = max(
+            files, key=lambda f: (not f.header.exclusion, f.header.revised, f.source.modified)
+        )
         images = {
             header.SOPInstanceUID: header
             for header in headers.values()
             if all(len(values(header, key)) == 1 for key in _REFERRED_BY)
         }
-        yield headers[lead], images
+        yield headers[source_header], images
 
 
 def _header(file: StudyFile) -> Dataset:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bilatera import RESEARCH_NOTICE
 from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
 from bilatera.report import words
-from bilatera.report.dicom.edition import Edition, Kind
+from bilatera.report.dicom.revision import Kind, Revision
 from bilatera.v1 import result_pb2 as pb
 
 SIDE_NAMES = {pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
@@ -57,7 +57,7 @@ def verdicts(result: pb.StudyResult) -> list[Verdict]:
     ]
 
 
-def gist(result: pb.StudyResult) -> str:
+def series_label(result: pb.StudyResult) -> str:
     """A word or two, for a list of series."""
     if not result.stages:
         return "NOT SCREENED"
@@ -81,32 +81,32 @@ def headline(result: pb.StudyResult) -> str:
         "no call": f"NO CALL: no validated stage read this study. {_NOT_NORMAL}",
         "incomplete": f"INCOMPLETE: nothing was flagged, but not all was assessed. {_NOT_NORMAL}",
         "no flag": "Nothing was flagged. This does not rule out cancer.",
-    }[gist(result)]
+    }[series_label(result)]
     partial = f" Partial: {result.reason}." if result.status == pb.STUDY_STATUS_PARTIAL else ""
     return plain(sentence + partial)
 
 
-def remarks(result: pb.StudyResult, edition: Edition) -> list[str]:
+def remarks(result: pb.StudyResult, revision: Revision) -> list[str]:
     """What bears on the reading of the verdicts."""
-    if not (earlier := edition.earlier):
+    if not (earlier := revision.earlier):
         return [*map(plain, result.notes)]
     series = earlier.series_number(Kind.CAD_SR), earlier.series_number(Kind.CAPTURES)
     named = f"result {earlier.number} (series {series[0]} to {series[1]})"
     relation = (
-        f"Result {edition.number} of this study. It replaces {named}."
-        if edition.replaces
-        else f"Result {edition.number} of this study. It lacks views that {named} assessed; read both."
+        f"Result {revision.number} of this study. It replaces {named}."
+        if revision.replaces
+        else f"Result {revision.number} of this study. It lacks views that {named} assessed; read both."
     )
     return [relation, *map(plain, result.notes)]
 
 
-def paragraphs(result: pb.StudyResult, edition: Edition) -> list[str]:
+def paragraphs(result: pb.StudyResult, revision: Revision) -> list[str]:
     """The whole result in words."""
     return [
         RESEARCH_NOTICE,
         headline(result),
         *(f"{verdict.title}: {verdict.finding}." for verdict in verdicts(result) if result.stages),
-        *remarks(result, edition),
+        *remarks(result, revision),
         provenance(result),
     ]
 

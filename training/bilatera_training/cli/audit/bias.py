@@ -15,7 +15,7 @@ from bilatera_training.audit.prevalence import prevalence, read_annotations
 from bilatera_training.audit.stage_bias import insert_into_stages, some_women, stage_bias
 from bilatera_training.cli import measuring, options
 from bilatera_training.cli.audit.common import Report, WomenCount, about, conclude
-from bilatera_training.data.library import Library
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split, by_woman, read_manifest
 
 app = typer.Typer()
@@ -87,7 +87,7 @@ def bias_training(
 
     examples, sizes = read_manifest(manifest), replace(PRESETS[preset], steps=steps or PRESETS[preset].steps)
     libraries = {
-        split: Library(measuring.chosen(examples, split), run / "cache", processes=cores())
+        split: CachedDataset(measuring.chosen(examples, split), run / "cache", processes=cores())
         for split in (Split.TRAIN, Split.VALIDATION, Split.TEST)
     }
     with measuring.counting() as tick:

@@ -53,10 +53,10 @@ def artifacts(
             from bilatera_training.experiments.classifiers import simulator_runners
 
             runners |= simulator_runners(simulator, examples, runner)
-        library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+        dataset = measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run)
         with measuring.counting() as tick:
-            surveys = {name: survey(library, one, tick) for name, one in runners.items()}
-            checks, real = detector_checks(library, runner.bundle.canvas(Model.SIMULATOR), tick)
+            surveys = {name: survey(dataset, one, tick) for name, one in runners.items()}
+            checks, real = detector_checks(dataset, runner.bundle.canvas(Model.SIMULATOR), tick)
         sections = [checks, incidence(surveys)]
         write_atomically(out / "artifacts.csv", findings_table({"real": real} | surveys))
         subject = about(runner.bundle, len(by_woman(examples)))
@@ -70,7 +70,7 @@ def _within_artifacts(examples: list[Example], runs: list[Path], run: Path) -> l
     ((name, runner),) = simulator_runners(runs[-1:], examples, base).items()
     variants = classifier_variants(runs, examples, base)
     with measuring.counting() as tick:
-        found = survey(measuring.library(examples, runner.bundle, Model.SIMULATOR, run), runner, tick)
+        found = survey(measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run), runner, tick)
         return [incidence({name: found}), impact(score_variants(examples, variants, tick), found)]
 
 
@@ -92,9 +92,9 @@ def generator(
 
     examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
     recipe = recipe_behind(runner, checkpoints) if checkpoints else None
-    library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
+    dataset = measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run)
     with measuring.counting() as tick:
-        sections = generator_sections(library, runner, Features(features), recipe, tick)
+        sections = generator_sections(dataset, runner, Features(features), recipe, tick)
     conclude("generator", about(runner.bundle, len(by_woman(examples))), sections, out)
 
 
@@ -114,12 +114,12 @@ def whole_bundle(
 
     examples, runner = measuring.held_out(manifest, bundle, split, run)
     check_device(runner.bundle, device)
-    library = measuring.library(examples, runner.bundle, Model.SIMULATOR, run)
-    if not library.examples:
+    dataset = measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run)
+    if not dataset.examples:
         raise InputError("no image shows a breast; check the manifest")
     plain = measuring.score(some_women(examples, women), runner.bundle, device, "Screening")
     with measuring.counting() as tick:
-        found, simulation = survey(library, runner, tick), simulation_figures(library, runner, tick)
+        found, simulation = survey(dataset, runner, tick), simulation_figures(dataset, runner, tick)
         insertions = insert_into_stages(plain, runner.bundle, device, tick)
     limits = gate(insertions, found, simulation)
     sections = [limits, stage_bias(insertions, plain), incidence({"the bundle's": found})]

@@ -81,9 +81,9 @@ def observer_pipeline(
     from bilatera_training.audit.survival import survival
 
     examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
-    library = measuring.library(examples, runner.bundle, Model.LESION, run)
+    dataset = measuring.dataset(examples, runner.bundle, Model.LESION, run)
     with measuring.counting() as tick:
-        section = survival(library, runner, sigma_mm=sigma_mm, contrast=contrast, tick=tick)
+        section = survival(dataset, runner, sigma_mm=sigma_mm, contrast=contrast, tick=tick)
     conclude("observer-pipeline", about(runner.bundle, len(by_woman(examples))), [section], out)
 
 

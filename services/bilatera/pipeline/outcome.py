@@ -2,55 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from bilatera import RESEARCH_NOTICE, __version__
-from bilatera.dicom.header import Exclusion
 from bilatera.imaging.types import Side
 from bilatera.inference.bundle import Calibration, StageEntry, logit
 from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
-from bilatera.intake.load import LoadedStudy, unused_record
-from bilatera.intake.study import Study
+from bilatera.intake.load import LoadedStudy
 from bilatera.stages.reading import NotAssessable, Reading, peak_marks
 from bilatera.v1 import result_pb2 as pb
-
-FORMAT_VERSION = 1
-
-
-def new_result(study: Study, bundle: pb.BundleReference, *, identifiers: bool) -> pb.StudyResult:
-    """All that is known before an image is read."""
-    header = study.header
-    result = pb.StudyResult(
-        format_version=FORMAT_VERSION,
-        notice=RESEARCH_NOTICE,
-        study_instance_uid=study.uid,
-        study_name=study.name,
-        study_date=header.study_date,
-        scanner=header.scanner,
-        bundle=bundle,
-        software_version=__version__,
-    )
-    if identifiers:
-        result.identifiers.CopyFrom(
-            pb.Identifiers(patient_id=header.patient_id, accession_number=header.accession_number)
-        )
-    return result
-
-
-def unscreened_result(
-    study: Study, bundle: pb.BundleReference, *, failure: str = "", identifiers: bool
-) -> pb.StudyResult:
-    """The result of a study that its headers refuse, or whose screening broke down with a `failure`."""
-    result = new_result(study, bundle, identifiers=identifiers)
-    if failure:
-        result.status, result.reason = pb.STUDY_STATUS_FAILED, failure
-    else:
-        result.status, result.reason, result.refusal = (
-            pb.STUDY_STATUS_REFUSED,
-            study.refusal_reason,
-            study.refusal,
-        )
-    unread = Exclusion(f"not screened: the study {'failed' if failure else 'was refused'}", refused=True)
-    result.images.extend(unused_record(file, file.header.exclusion or unread) for file in study.files)
-    return result
 
 
 def stage_result(
@@ -60,8 +17,8 @@ def stage_result(
         name=stage,
         left=_breast_result(readings[Side.LEFT], entry),
         right=_breast_result(readings[Side.RIGHT], entry),
-        validation=pb.Validation(**entry.earned.model_dump(exclude={"score_shares"}))
-        if entry.earned
+        validation=pb.Validation(**entry.passed_validation.model_dump(exclude={"score_shares"}))
+        if entry.passed_validation
         else None,
     )
 
@@ -106,13 +63,13 @@ def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.Br
     score = round(min(max(reading.score, 0.0), 1.0), 6)
     if entry.calibration:
         score = round(entry.calibration.apply(score), 6)
-    flagged = score >= entry.earned.threshold if entry.earned else None
+    flagged = score >= entry.passed_validation.threshold if entry.passed_validation else None
     # A flag always points somewhere.
     unplaced = flagged and all(mark.label == NODE_CLASSES[BENIGN_NODE] for mark in reading.marks)
     # Under its threshold, a map's peaks would put rings on about half of all normal breasts.
     marks = [mark for mark in reading.marks if flagged is not False or mark.label in NODE_CLASSES]
     return pb.BreastResult(
-        standing=pb.STANDING_VALIDATED if entry.earned else pb.STANDING_UNVALIDATED,
+        standing=pb.STANDING_VALIDATED if entry.passed_validation else pb.STANDING_UNVALIDATED,
         score=score,
         flagged=flagged,
         maps=[pb.MapRecord(image_id=layer.image_id, file=layer.file) for layer in reading.layers],

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import astuple
 
 from bilatera.dicom.dataset import read_file_meta
-from bilatera.intake.study import Study, StudyFile
+from bilatera.study.study import Study, StudyFile
 
 
 def images_digest(study: Study) -> str:

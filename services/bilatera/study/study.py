@@ -12,7 +12,7 @@ from typing import cast
 from bilatera.dicom.header import Exclusion, ImageHeader
 from bilatera.dicom.kind import OWN_RESULT
 from bilatera.errors import InputError
-from bilatera.intake.source import Source
+from bilatera.study.source import Source
 from bilatera.v1 import result_pb2 as pb
 
 MAX_IMAGES = 200

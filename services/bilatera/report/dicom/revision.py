@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from bilatera.intake.study import derived_uid
+from bilatera.study.study import derived_uid
 
 
 class Kind(StrEnum):
@@ -16,13 +16,13 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Edition:
+class Revision:
     seed: str
-    """Every UID follows from it, so the same edition is always the same objects to a PACS."""
+    """Every UID follows from it, so the same revision is always the same objects to a PACS."""
     created: datetime
     number: int = 1
-    earlier: "Edition | None" = None
-    """The edition that stood for the study until now."""
+    earlier: "Revision | None" = None
+    """The revision that stood for the study until now."""
     replaces: bool = True
     """False where this one lacks views that the earlier one assessed."""
 

@@ -11,8 +11,8 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Runner, Tensors
 from bilatera.inference.signatures import Model, Stage
 from bilatera.intake.load import load_study
-from bilatera.intake.study import Study
-from bilatera.stages import outcome, rcdt
+from bilatera.pipeline import outcome
+from bilatera.stages import rcdt
 from bilatera.stages.anomaly import read_anomaly
 from bilatera.stages.lesion import read_lesions
 from bilatera.stages.lymph_node import read_lymph_nodes
@@ -20,6 +20,8 @@ from bilatera.stages.occult import read_occult
 from bilatera.stages.reading import Reading, fitted, frames_of
 from bilatera.stages.screening import Layer, Screening
 from bilatera.stages.simulate import simulate
+from bilatera.study.result import new_result, unscreened_result
+from bilatera.study.study import Study
 
 
 def screen_study(
@@ -35,12 +37,12 @@ def screen_study(
     """
     runner, bundle = _Checked(runner), runner.bundle
     if study.refusal:
-        result = outcome.unscreened_result(study, bundle.reference, identifiers=identifiers)
+        result = unscreened_result(study, bundle.reference, identifiers=identifiers)
         result.input_digest = study.digest()
         return Screening(result)
 
     on_step("intake")
-    result = outcome.new_result(study, bundle.reference, identifiers=identifiers)
+    result = new_result(study, bundle.reference, identifiers=identifiers)
     result.input_digest = study.digest()
     loaded = load_study(
         study, detail_mm=min(DETAIL_MM, *(bundle.canvas(model).spacing_mm for model in Model))

@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 
 from bilatera.atomic import write_atomically
-from bilatera.batch.pool import Crash, run_isolated
 from bilatera.batch.workers import STUDY_TIMEOUT_S
 from bilatera.dicom import pixels
 from bilatera.errors import InputError
@@ -22,13 +21,14 @@ from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Side, View
 from bilatera.intake.load import decode
+from bilatera.runtime.pool import Crash, run_isolated
 from bilatera_training.data.manifest import Example, by_exam
 from bilatera_training.data.studies import study_file
 
 _PREPROCESSING = "".join(inspect.getsource(module) for module in (borders, breast, mask, pixels))
 
 
-class Library:
+class CachedDataset:
     """The usable images among some examples. Implants and images with no breast are left out."""
 
     def __init__(

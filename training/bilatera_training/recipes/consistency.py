@@ -13,19 +13,19 @@ from torch import Tensor
 
 from bilatera.imaging.types import Image
 from bilatera_training.data.augment import random_point
-from bilatera_training.data.clutter import cluttered
+from bilatera_training.data.synthetic_artifacts import insert_artifacts
 from bilatera_training.recipes.recipe import warm_cosine
 
-STEADY_FROM = 0.75
+CONSISTENCY_FROM = 0.75
 """Of the budget."""
 TEACHER_DECAY = 0.998
 
 _LEAST_WEIGHT = 0.02
 
 
-def steadying_factor(progress: float) -> float:
+def consistency_factor(progress: float) -> float:
     """The learning rate's."""
-    return warm_cosine((progress - STEADY_FROM) / (1 - STEADY_FROM))
+    return warm_cosine((progress - CONSISTENCY_FROM) / (1 - CONSISTENCY_FROM))
 
 
 def map_distance(wanted: Tensor, given: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ def map_distance(wanted: Tensor, given: Tensor) -> Tensor:
     return (weights * (given - wanted).square()).sum() / weights.sum()
 
 
-def steadying_loss(
+def consistency_loss(
     teacher: Callable[[Tensor], Tensor],
     student: Callable[[Tensor], Tensor],
     windows: Tensor,
@@ -45,11 +45,13 @@ def steadying_loss(
     with torch.no_grad():
         wanted = teacher(windows).float()
     pairs = zip(windows[:, 0].cpu().numpy(), wanted[:, 0].sigmoid().cpu().numpy(), strict=True)
-    changes = np.array([[spoilt(window, chances, spacing_mm, rng) - window] for window, chances in pairs])
+    changes = np.array(
+        [[with_artifacts_near_peaks(window, chances, spacing_mm, rng) - window] for window, chances in pairs]
+    )
     return map_distance(wanted, student(windows + windows.new_tensor(changes)).float())
 
 
-def spoilt(pixels: Image, chances: Image, spacing_mm: float, rng: Generator) -> Image:
+def with_artifacts_near_peaks(pixels: Image, chances: Image, spacing_mm: float, rng: Generator) -> Image:
     """Clutter falls near the peaks of `chances` as often as anywhere else, since it does its harm there."""
     tissue = pixels > 0
     peaks = cv2.resize(chances, pixels.shape[::-1]) ** 3 * tissue
@@ -58,4 +60,4 @@ def spoilt(pixels: Image, chances: Image, spacing_mm: float, rng: Generator) -> 
         return pixels
     # Bright clutter widens the range that a breast is normalised by, which dims the tissue.
     dimmed = pixels - rng.uniform(0, 0.12) * np.maximum(pixels - 0.12, 0)
-    return cluttered(np.asarray(dimmed, np.float32), tissue, places, spacing_mm, rng)
+    return insert_artifacts(np.asarray(dimmed, np.float32), tissue, places, spacing_mm, rng)

@@ -16,13 +16,15 @@ _KINDS = ("ring", "bead", "clips", "wire", "edge", "edge", "rim")
 _DRAWN_AT_MM = 0.25
 
 
-def with_clutter(frame: Frame, rng: Generator) -> Frame:
+def with_artifacts(frame: Frame, rng: Generator) -> Frame:
     """Up to three things; most often none."""
     places = [random_point(frame.mask, rng) for _ in range(rng.choice(4, p=(0.6, 0.2, 0.1, 0.1)))]
-    return replace(frame, pixels=cluttered(frame.pixels, frame.mask, places, frame.canvas.spacing_mm, rng))
+    return replace(
+        frame, pixels=insert_artifacts(frame.pixels, frame.mask, places, frame.canvas.spacing_mm, rng)
+    )
 
 
-def cluttered(
+def insert_artifacts(
     pixels: Image, tissue: Mask, places: Iterable[tuple[int, int]], spacing_mm: float, rng: Generator
 ) -> Image:
     """A skin marker, clips, a scar wire or a paddle's edge at each place."""

@@ -1,0 +1,1 @@
+"""`screen_study`: decode a study, run the stages on it, and conclude."""

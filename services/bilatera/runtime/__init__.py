@@ -1,0 +1,1 @@
+"""What every long-running part shares: logs, settings, certificates and the process pool."""
