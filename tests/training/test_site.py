@@ -208,3 +208,14 @@ def test_vindr_imports_with_boxes_and_nodes_from_files_without_side_or_view(tmp_
     ]
     assert imported.skipped == {"rows without an image file": 1}
     assert len(CachedDataset(imported.examples, tmp_path / "cache").examples) == 3
+
+
+def test_training_pairs_only_the_views_that_serving_compares(tmp_path):
+    study = phantom(spacing_mm=0.8)
+    changed(study["R-CC"], ImageType=["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"])
+    write_study(study, tmp_path / "in")
+    (tmp_path / "labels.csv").write_text(f"study,side,label\n{study['L-CC'].StudyInstanceUID},L,normal\n")
+    examples = import_site(tmp_path / "in", tmp_path / "labels.csv", "site").examples
+    dataset = CachedDataset(examples, tmp_path / "cache")
+    assert len(dataset.examples) == 4
+    assert [(own.view, other.view) for own, other in dataset.pairs()] == [("MLO", "MLO")] * 2

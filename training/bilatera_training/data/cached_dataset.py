@@ -22,6 +22,7 @@ from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Side, View
 from bilatera.intake.load import decode
 from bilatera.runtime.pool import Crash, run_isolated
+from bilatera.study.views import Mammogram, choose_views
 from bilatera_training.data.manifest import Example, by_exam
 from bilatera_training.data.studies import study_file
 
@@ -72,13 +73,21 @@ class CachedDataset:
         return self.frames([example], canvas)[0]
 
     def exams(self) -> list[dict[Side, dict[View, Example]]]:
-        """For each exam, the exposure of each view that shows most tissue."""
+        """For each exam, one image of each side and view: the pairs that serving compares.
+
+        A view that only one side has is kept too. One that serving refuses to pair is left out.
+        """
         exams = []
         for images in by_exam(self.examples):
+            examples = {self._mammogram(image): image for image in images}
+            choice = choose_views(list(examples))
             sides: dict[Side, dict[View, Example]] = defaultdict(dict)
-            for image in sorted(images, key=self._area_mm2):
-                sides[image.side][image.view] = image
-            exams.append(dict(sides))
+            for view in View:
+                shown = {m.side: m for views in choice.tissue_views.values() for m in views if m.view is view}
+                for side, mammogram in choice.pairs.get(view, shown if len(shown) == 1 else {}).items():
+                    sides[side][view] = examples[mammogram]
+            if sides:
+                exams.append(dict(sides))
         return exams
 
     def pairs(self) -> list[tuple[Example, Example]]:
@@ -91,9 +100,10 @@ class CachedDataset:
             if view in exam.get(side.other, {})
         ]
 
-    def _area_mm2(self, example: Example) -> float:
-        with np.load(self._files[example]) as kept:
-            return float(kept["area_mm2"])
+    def _mammogram(self, example: Example) -> Mammogram:
+        found = self.breast(example)
+        digest = hashlib.sha256(found.pixels.data).hexdigest()
+        return Mammogram(example.side, example.view, study_file(example).header, found, digest)
 
 
 def _cache_path(example: Example, cache: Path, detail_mm: float) -> Path:
@@ -114,10 +124,7 @@ def _decode(task: tuple[Example, Path, float]) -> str:
     except InputError as error:
         return str(error)
     content = io.BytesIO()
-    arrays: dict[str, Any] = asdict(found) | {
-        "pixels": found.pixels.astype(np.float16),
-        "area_mm2": found.area_mm2,
-    }
+    arrays: dict[str, Any] = asdict(found) | {"pixels": found.pixels.astype(np.float16)}
     np.savez(content, **arrays)
     write_atomically(path, content.getvalue())
     return ""
