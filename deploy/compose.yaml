@@ -11,7 +11,7 @@ x-confined: &confined
 
 x-bilatera: &bilatera
   <<: *confined
-  image: ${IMAGE:-bilatera}:${TAG:-0.3.0}
+  image: ${IMAGE:-bilatera}:${TAG:-0.4.0}
   entrypoint: [sh, -ec, '. /srv/secrets/environment && exec bilatera "$$0"']
   stop_grace_period: 16m
 

@@ -71,7 +71,7 @@ def screen(runner, tmp_path_factory):
             write_study(inputs[0], folder := tmp_path_factory.mktemp("study"))
             inputs = [folder]
         (study,) = find_studies(inputs).studies
-        return screen_study(study, runner)
+        return screen_study(study, runner, identifiers=True)
 
     return screen
 

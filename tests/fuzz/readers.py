@@ -113,7 +113,7 @@ class _Trial:
 
     def _screened(self, path, out, models):
         found, bundle = find_studies([path]), models().bundle
-        screener = _Screener(bundle, out, identifiers=True, dicom=True)
+        screener = _Screener(bundle, out, identifiers=True, dicom=True, replace=False)
         results = [
             screener(study, models).result
             if study.uid

@@ -52,4 +52,4 @@ def _parts(files, folder):
     folder.mkdir()
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    return list(upload_parts(find_studies([folder / name]).studies[0], api.PRIORITY_BATCH, "fuzz"))
+    return list(upload_parts(find_studies([folder / name]).studies[0], api.StudyStart(batch="fuzz")))

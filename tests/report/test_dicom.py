@@ -22,7 +22,7 @@ from bilatera.report.panels import OVERLAY_COLOURS
 from tests.dicom_support import NAMES, assert_valid, cad_marks, coded, impression, nodes
 from tests.support import bilatera, changed, edited_bundle, made_up_validation, phantom, with_pixels
 
-EDITION = Revision("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
+REVISION = Revision("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
 STAGES = ("occult", "anomaly", "lymph_node", "lesion")
 
 
@@ -30,7 +30,7 @@ STAGES = ("occult", "anomaly", "lymph_node", "lesion")
 def objects(tmp_path, runner):
     """Screens datasets, and gives the result and its checked objects by name."""
 
-    def objects(datasets, runner=runner, revision=EDITION):
+    def objects(datasets, runner=runner, revision=REVISION):
         write_study(datasets, tmp_path / "in")
         (study,) = find_studies([tmp_path / "in"]).studies
         screening, made = screen_study(study, runner), {}
@@ -186,7 +186,7 @@ def test_text_that_breaks_its_character_set_is_copied_byte_for_byte(tmp_path):
 def test_a_later_edition_names_the_one_that_it_replaces(objects):
     study = {"L-CC": changed(phantom()["L-CC"], TimezoneOffsetFromUTC="+0900")}
     _, first = objects(study)
-    _, second = objects(study, revision=Revision("later", EDITION.created, 2, EDITION))
+    _, second = objects(study, revision=Revision("later", REVISION.created, 2, (REVISION,)))
     for name in ("cad-sr", "tid1500"):
         (series,) = second[name].PredecessorDocumentsSequence[0].ReferencedSeriesSequence
         assert series.SeriesInstanceUID == first[name].SeriesInstanceUID

@@ -40,7 +40,7 @@ def stub(running):
 
 
 def parts(study):
-    return list(upload_parts(study, api.PRIORITY_BATCH, ""))
+    return list(upload_parts(study, api.StudyStart()))
 
 
 def contents(folder):

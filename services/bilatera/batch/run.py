@@ -1,19 +1,22 @@
 """Screens many studies into an output folder, on every core."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from bilatera import __version__
 from bilatera.batch.workers import Models, on_every_core
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
+from bilatera.intake.discover import Discovery
+from bilatera.report import words
 from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import DICOM_FOLDER, OutputFolder
 from bilatera.runtime.pool import Crash
 from bilatera.stages.screening import Screening
+from bilatera.study.corrections import REJECTED, batch_clash_warnings, withdraw, without_rejected
+from bilatera.study.identity import fingerprints, is_reusable, study_identity
 from bilatera.study.result import unscreened_result
 from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
@@ -26,24 +29,76 @@ class Finished:
     """Whether the folder already held this result."""
 
 
+@dataclass
+class Batch:
+    results: list[pb.StudyResult] = field(default_factory=list)
+    """Every current result of the batch's studies, in the order of summary.csv."""
+    unchanged: int = 0
+    """How many studies needed no screening."""
+
+
 def screen_batch(
-    studies: Sequence[Study],
+    found: Discovery,
     bundle: Bundle,
     out: OutputFolder,
     *,
-    identifiers: bool,
+    identifiers: bool = False,
     dicom: bool = False,
+    replace: bool = False,
     jobs: int | None = None,
     device: Device = Device.CPU,
-) -> Iterator[Finished]:
-    """Every study's result, as they finish. A study that breaks down fails alone."""
-    for study in studies:
-        if not study.uid:
-            yield Finished(unscreened_result(study, bundle.reference, identifiers=identifiers))
-    named = [study for study in studies if study.uid]
-    screener = _Screener(bundle, out, identifiers, dicom)
-    for study, answer in on_every_core(screener, named, bundle, device, jobs=jobs):
-        yield screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
+    on_study: Callable[[], object] = lambda: None,
+) -> Batch:
+    """Screen what `find_studies` found, and write all of the output folder. A study that breaks fails alone.
+
+    With `replace`, a study's new result replaces even an earlier one with which it shares no image.
+    """
+    batch, screener = Batch(), _Screener(bundle, out, identifiers, dicom, replace)
+    studies = [study for study in found.studies if study.uid]
+    with out.writing():
+        corrected = set(_obey_rejections(found, out))
+        studies = [without_rejected(study, out.rejected(study.uid)) for study in studies]
+        for study, answer in on_every_core(screener, studies, bundle, device, jobs=jobs):
+            finished = screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
+            if not dicom:
+                out.remove_dicom(study.uid)
+            batch.results += [finished.result, *(one for one in out.results(study.uid) if one.folder)]
+            batch.unchanged += finished.unchanged
+            corrected.discard(study.uid)
+            on_study()
+        batch.results += [result for uid in corrected for result in out.results(uid)]
+        _warn(batch.results, out)
+        batch.results += [
+            unscreened_result(study, bundle.reference, identifiers=identifiers)
+            for study in found.studies
+            if not study.uid
+        ]
+        batch.results = out.finish(batch.results, found.skipped, identifiers=identifiers)
+    return batch
+
+
+def _obey_rejections(found: Discovery, out: OutputFolder) -> Iterator[str]:
+    """Remember the rejection notes, withdraw the results that they outdate, and yield those studies."""
+    for uid, instances in found.rejected.items():
+        rejected = dict.fromkeys(out.rejected(uid, instances), REJECTED.reason)
+        for result in out.results(uid):
+            if withdraw(result, rejected):
+                out.write_result(result, pictorial_files(Screening(result)))
+                yield uid
+
+
+def _warn(results: Sequence[pb.StudyResult], out: OutputFolder) -> None:
+    """Have each result name its study's other results, and the studies that have the same images."""
+    by_study: dict[str, list[pb.StudyResult]] = {}
+    for result in results:
+        by_study.setdefault(result.study_instance_uid, []).append(result)
+    for result, clashes in zip(results, batch_clash_warnings(results), strict=True):
+        others = [
+            words.other_result(other, f"folder {words.folder(other)}", later=not other.folder)
+            for other in by_study[result.study_instance_uid]
+            if other is not result
+        ]
+        out.set_warnings(result, others + clashes)
 
 
 @dataclass
@@ -52,15 +107,18 @@ class _Screener:
     out: OutputFolder
     identifiers: bool
     dicom: bool
+    replace: bool
 
     def __call__(self, study: Study, models: Models) -> Finished:
         # Only a child needs the stages and numba.
         from bilatera.pipeline.screen import screen_study
 
         try:
-            kept = self.out.read_study(study.uid)
-            if kept and self._still_holds(kept, study):
-                return Finished(kept, unchanged=True)
+            for kept in self.out.results(study.uid)[:1]:
+                if self._can_reuse(kept, study):
+                    if self.replace:
+                        self.out.keep_results(study.uid, 1)
+                    return Finished(kept, unchanged=True)
             screening = screen_study(study, models(), identifiers=self.identifiers)
             self._write(study, screening)
         except OSError as error:
@@ -70,9 +128,14 @@ class _Screener:
         return Finished(screening.result)
 
     def failed(self, study: Study, cause: str) -> Finished:
-        result = unscreened_result(study, self.bundle.reference, failure=cause, identifiers=self.identifiers)
+        hashes = None
+        with suppress(OSError):
+            hashes = fingerprints(study)
+        result = unscreened_result(
+            study, self.bundle.reference, failure=cause, identifiers=self.identifiers, hashes=hashes
+        )
         with suppress(OSError):  # The summary still carries the failure.
-            self.out.write_study(result, pictorial_files(Screening(result)))
+            self.out.add_result(result, pictorial_files(Screening(result)), replace=self.replace)
         with suppress(Exception):  # Making the objects may be what broke down.
             self._write(study, Screening(result))
         return Finished(result)
@@ -86,13 +149,16 @@ class _Screener:
             revision = Revision(content_hash(result, study), datetime.now(UTC))
             for made in result_objects(result, study, revision, files.__getitem__):
                 files[f"{DICOM_FOLDER}/{made.name}.dcm"] = made.content
-        self.out.write_study(result, files.items())
+        self.out.add_result(result, files.items(), replace=self.replace)
 
-    def _still_holds(self, kept: pb.StudyResult, study: Study) -> bool:
+    def _can_reuse(self, kept: pb.StudyResult, study: Study) -> bool:
+        """Whether the folder holds all the files that this run would write for the study."""
+        names = {file.source.name if self.identifiers else "" for file in study.candidates}
         return (
-            kept.status != pb.STUDY_STATUS_FAILED
-            and (kept.bundle.sha256, kept.software_version) == (self.bundle.sha256, __version__)
+            not kept.folder
+            and self.out.is_whole(kept)
             and kept.HasField("identifiers") == self.identifiers
+            and names <= {image.file_name for image in kept.images}
             and (not self.dicom or study.files[0].picture or self.out.has_dicom(study.uid))
-            and kept.input_digest == study.digest()
+            and is_reusable(kept, study_identity(study), self.bundle.sha256)
         )

@@ -20,7 +20,7 @@ _SUMMARIES = {
     "results": "Fetch the service's results.",
     "status": "Show the service's jobs.",
     "pull": "Have the service fetch and screen studies from a PACS.",
-    "delete": "Delete a study's jobs, results and images from the service.",
+    "delete": "Delete all of a study from the service and the bridge.",
     "gateway": "Run the service's gRPC gateway alone.",
     "worker": "Run one of the service's workers alone.",
     "pacs": "Run the service's DICOM bridge alone.",

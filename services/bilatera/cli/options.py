@@ -9,7 +9,15 @@ Paths = Annotated[
     list[Path], typer.Argument(exists=True, help="Folders, zips, DICOM files or CSV manifests.")
 ]
 Out = Annotated[Path, typer.Option(file_okay=False, help="The folder for results.")]
-Identifiers = Annotated[bool, typer.Option("--identifiers", help="Add PatientID and accession number.")]
+Identifiers = Annotated[
+    bool, typer.Option("--identifiers", help="Add PatientID, accession number and file names.")
+]
+Replace = Annotated[
+    bool,
+    typer.Option(
+        "--replace", help="Let each study's result replace its earlier ones, whatever images they had."
+    ),
+]
 BundleFolder = Annotated[
     Path,
     typer.Option(envvar="BILATERA_BUNDLE", help="A model bundle's folder.", show_default="the shipped one"),

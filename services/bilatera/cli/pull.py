@@ -10,7 +10,6 @@ from bilatera.cli.remote import connect
 from bilatera.cli.terminal import printable, progress_bar, pull_line, warn
 from bilatera.gateway.client import Client
 from bilatera.gateway.orders import term_count
-from bilatera.jobs.pulls import OPEN
 from bilatera.v1 import pacs_pb2 as pacs
 
 app = typer.Typer(add_completion=False)
@@ -76,7 +75,7 @@ def _follow(client: Client, pull: pacs.Pull) -> pacs.Pull:
     began, told = time.monotonic(), ""
     with progress_bar() as progress:
         task = progress.add_task("Pulling", total=term_count(pull.order))
-        while pull.state in OPEN:
+        while pull.state in (pacs.PULL_STATE_QUEUED, pacs.PULL_STATE_RUNNING):
             unclaimed = pull.state == pacs.PULL_STATE_QUEUED and time.monotonic() - began > _UNCLAIMED_S
             hindrance = "no bridge has taken the pull yet" if unclaimed else pull.progress.hindrance
             if hindrance not in ("", told):

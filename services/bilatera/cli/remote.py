@@ -23,8 +23,8 @@ def connect(server: str, ca: Path | None, cert: Path | None, key: Path | None) -
     return client
 
 
-def download(client: Client, job: api.Job, out: OutputFolder) -> None:
-    """Write an ended job's folder as `screen` would, unless it is already there."""
-    if out.read_study(job.study_instance_uid) != job.result:
-        files = [(name, client.fetch(job.id, name)) for name in pictorial_names(job.result)]
-        out.write_study(job.result, files)
+def download(client: Client, job: api.Job, out: OutputFolder) -> list[tuple[str, bytes]] | None:
+    """Fetch an ended job's report and maps, unless the folder already holds its result."""
+    if job.result in out.results(job.study_instance_uid) and out.is_whole(job.result):
+        return None
+    return [(name, client.fetch(job.id, name)) for name in pictorial_names(job.result)]

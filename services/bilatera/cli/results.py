@@ -12,9 +12,10 @@ from bilatera.cli import options
 from bilatera.cli.remote import connect, download
 from bilatera.cli.terminal import conclude_batch, progress_bar, warn
 from bilatera.gateway.client import Client, ServiceError
-from bilatera.jobs.history import succession
-from bilatera.report import words
-from bilatera.report.folder import OutputFolder
+from bilatera.intake.discover import Discovery
+from bilatera.report.files import pictorial_files
+from bilatera.report.folder import OutputFolder, result_folder
+from bilatera.stages.screening import Screening
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 
@@ -32,51 +33,47 @@ def results(
     cert: options.Cert = None,
     key: options.Key = None,
 ) -> None:
-    """Fetch each study's current result, in the form that `screen` writes and with its exit codes."""
+    """Fetch each study's current results, in the form that `screen` writes and with its exit codes."""
     folder = OutputFolder(out)
     with connect(server, ca, cert, key) as client, progress_bar() as progress:
         client.progress(batch)
-        folder.begin()
-        if wait:
-            _wait(client, batch, progress)
-        jobs = {job.id: job for job in client.jobs(batch=batch, identifiers=identifiers)}
-        studies = defaultdict(list)
-        for job in jobs.values():
-            studies[job.study_instance_uid].append(job)
-
-        def lookup(job_id: str) -> api.Job:
-            known = jobs.get(job_id)
-            return (
-                known if known and known.HasField("result") else client.get(job_id, identifiers=identifiers)
-            )
-
-        fetched, outdated = [], False
-        for own in progress.track(list(studies.values()), description="Fetching"):
-            current_id, latest_id = own[-1].current_job_id, own[-1].latest_job_id
-            if not {current_id, latest_id} <= jobs.keys() and any(job.result.study_name for job in own):
-                # Another batch's manifest may have given the same name to another woman.
-                current_id, latest_id = ["", *succession(own)][-1], own[-1].id
-            if current_id and (current := lookup(current_id)).HasField("result"):
-                fetched.append(result := _fetch(client, current, folder))
-                if latest_id != current_id:
-                    outdated |= _note_later(result, lookup(latest_id))
-                elif current_id not in jobs:
-                    warn(f"{result.study_instance_uid}: its result is from images sent outside this batch")
+        with folder.writing():
+            if wait:
+                _wait(client, batch, progress)
+            jobs = {job.id: job for job in client.jobs(batch=batch, identifiers=identifiers)}
+            studies = defaultdict(list)
+            for job in jobs.values():
+                studies[job.study_instance_uid].append(job)
+            fetched = []
+            for uid, own in progress.track(list(studies.items()), description="Fetching"):
+                current = _current(client, own, identifiers=identifiers)
+                for number, job in enumerate(current, 1):
+                    job.result.folder = result_folder(uid, number)
+                    fetched.append(_fetch(client, job, folder))
+                    if job.id not in jobs:
+                        warn(f"{uid}: its result is from images sent outside this batch")
+                if current:
+                    folder.keep_results(uid, len(current))
+                    folder.remove_dicom(uid)
+            fetched = folder.finish(fetched, [], identifiers=identifiers)
     if still_open := sum(not job.HasField("result") for job in jobs.values()):
         warn(f"Jobs still open, whose results are not here: {still_open}. --wait waits for them.")
-    conclude_batch(fetched, [], folder, identifiers=identifiers)
-    raise typer.Exit(int(outdated))
+    conclude_batch(fetched, Discovery(), folder)
 
 
-def _note_later(result: pb.StudyResult, later: api.Job) -> bool:
-    """Say in the study's row that later images have not replaced its result. True if they went unscreened."""
-    fate = (
-        f"{words.status(later.result)}: {later.result.reason}" if later.HasField("result") else "still open"
-    )
-    note = f"this result is not from the images sent last (job {later.id}, {fate})"
-    warn(f"{result.study_instance_uid}: {note}")
-    result.reason = "; ".join(filter(None, [result.reason, note]))
-    return not later.result.stages
+def _current(client: Client, jobs: list[api.Job], *, identifiers: bool) -> list[api.Job]:
+    """Follow one study's ended jobs to the current ones that have superseded them, the most urgent first."""
+    known = {job.id: job for job in jobs if job.HasField("result")}
+    current = {}
+    for job in list(known.values()):
+        seen = {job.id}
+        while (successor := job.superseded_by_job_id) and successor not in seen:
+            job = known.get(successor) or client.get(successor, identifiers=identifiers)
+            seen.add(successor)
+        current[job.id] = job
+    order = {job_id: place for place, job_id in enumerate(jobs[-1].current_job_ids)}
+    ended = [job for job in current.values() if job.HasField("result")]
+    return sorted(ended, key=lambda job: order.get(job.id, len(order)))
 
 
 def _wait(client: Client, batch: str, progress: Progress) -> None:
@@ -91,9 +88,10 @@ def _wait(client: Client, batch: str, progress: Progress) -> None:
 
 
 def _fetch(client: Client, job: api.Job, folder: OutputFolder) -> pb.StudyResult:
-    """One study's missing files do not keep the others from being fetched."""
+    """Write a job's result. One whose files are missing counts as failed, and keeps no other from coming."""
     try:
-        download(client, job, folder)
+        if files := download(client, job, folder):
+            folder.write_result(job.result, files)
     except ServiceError as error:
         if error.code is grpc.StatusCode.UNAVAILABLE:
             raise
@@ -102,4 +100,6 @@ def _fetch(client: Client, job: api.Job, folder: OutputFolder) -> pb.StudyResult
             f"its files could not be fetched: {error}",
         )
         del job.result.stages[:]
+        job.result.ClearField("priority")
+        folder.write_result(job.result, pictorial_files(Screening(job.result)))
     return job.result

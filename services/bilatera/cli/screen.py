@@ -25,6 +25,7 @@ def screen(
     dicom: Annotated[
         bool, typer.Option("--dicom", help="Also write DICOM result objects, which name the patient.")
     ] = False,
+    replace: options.Replace = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Studies at a time.", show_default="one a core")
     ] = None,
@@ -34,24 +35,28 @@ def screen(
 ) -> None:
     """Screen mammogram studies in this process. For research only; no medical device.
 
-    Exits with 0 if every study has scores, with 1 if any was refused or failed or none was found,
-    and with 2 for a wrong call.
+    Exits with 0 if every study has scores, with 1 if any was refused or failed, a file was too damaged to
+    name its study, or no study was found, and with 2 for a wrong call.
     """
     models, folder = Bundle.load(bundle), OutputFolder(out)
     check_device(models, device)
     with progress_bar() as progress:
         task = progress.add_task("Finding studies", total=None)
         found = find_studies(paths)
-        folder.begin()
-        progress.update(task, description="Screening", total=len(found.studies))
-        finished = []
-        for one in screen_batch(
-            found.studies, models, folder, identifiers=identifiers, dicom=dicom, jobs=jobs, device=device
-        ):
-            finished.append(one)
-            progress.advance(task)
+        progress.update(task, description="Screening", total=sum(bool(study.uid) for study in found.studies))
+        batch = screen_batch(
+            found,
+            models,
+            folder,
+            identifiers=identifiers,
+            dicom=dicom,
+            replace=replace,
+            jobs=jobs,
+            device=device,
+            on_study=lambda: progress.advance(task),
+        )
     if dicom and any(file.picture for study in found.studies for file in study.files):
         warn("Studies from a manifest get no DICOM objects, since there is no DICOM study to add them to.")
-    if unchanged := sum(one.unchanged for one in finished):
-        typer.echo(f"Unchanged since the last run: {unchanged}")
-    conclude_batch([one.result for one in finished], found.skipped, folder, identifiers=identifiers)
+    if batch.unchanged:
+        typer.echo(f"Unchanged since the last run: {batch.unchanged}")
+    conclude_batch(batch.results, found, folder)

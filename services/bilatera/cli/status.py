@@ -29,7 +29,7 @@ def status(
     """Count the service's jobs by state, and list the open pulls and the running and failed jobs."""
     with connect(server, ca, cert, key) as client:
         bundle, counts = client.bundle().bundle, client.progress(batch)
-        typer.echo(printable(f"Bundle: {bundle.name}@{bundle.sha256[:12]}"))
+        typer.echo(printable(f"Bundle: {words.bundle(bundle)}"))
         typer.echo(
             "Jobs: "
             + ", ".join(f"{getattr(counts, state)} {state}" for state in counts.DESCRIPTOR.fields_by_name)
@@ -54,3 +54,5 @@ def status(
         )
         state = api.JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
         typer.echo(printable(f"{job.id}  {job.study_instance_uid}  {state}  {detail}".strip()))
+        for warning in job.result.warnings:
+            typer.echo(printable(f"  Warning: {warning}"))

@@ -1,6 +1,8 @@
 """`bilatera submit`"""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,14 +13,15 @@ import typer
 from bilatera import RESEARCH_NOTICE
 from bilatera.cli import options
 from bilatera.cli.remote import connect, download
-from bilatera.cli.terminal import conclude_batch, progress_bar, warn, warn_of_damaged
+from bilatera.cli.terminal import conclude_batch, progress_bar, warn, warn_of_damaged, warn_of_refused
 from bilatera.errors import InputError
-from bilatera.gateway.client import ServiceError
+from bilatera.gateway.client import Client, ServiceError
 from bilatera.intake.discover import find_studies
+from bilatera.report import words
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import OutputFolder
 from bilatera.stages.screening import Screening
-from bilatera.study.result import unscreened_result
+from bilatera.study.result import refused_by_gateway, unscreened_result
 from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
@@ -44,75 +47,117 @@ def submit(
         Priority, typer.Option(help="A live study overtakes every waiting batch study.")
     ] = Priority.BATCH,
     parallel: Annotated[int, typer.Option(min=1, max=64, help="Uploads at a time.")] = 4,
+    replace: options.Replace = False,
     identifiers: options.Identifiers = False,
     ca: options.Ca = None,
     cert: options.Cert = None,
     key: options.Key = None,
 ) -> None:
-    """Upload studies to the service. Run it again after an interruption: no study is sent or screened twice.
+    """Upload studies to the service. Run it again after an interruption: no scored study is sent twice.
 
     Exits as `screen` does; with --no-wait, with 0 only if every study was accepted.
     """
     if bool(out) == no_wait:
         raise typer.BadParameter("give either --out or --no-wait")
     queue = api.PRIORITY_LIVE if priority is Priority.LIVE else api.PRIORITY_BATCH
-    with connect(server, ca, cert, key) as client, progress_bar() as progress:
-        bundle, found = client.bundle().bundle, find_studies(paths)
-        folder = OutputFolder(out) if out else None
+    folder = OutputFolder(out) if out else None
+    with connect(server, ca, cert, key) as client, progress_bar() as progress, ExitStack() as stack:
+        sender = _Sender(client, client.bundle().bundle, queue, batch, replace, identifiers)
+        found = find_studies(paths)
         if folder:
-            folder.begin()
-
-        def unscreened(study: Study, failure: str = "") -> pb.StudyResult:
-            return unscreened_result(study, bundle, failure=failure, identifiers=identifiers)
-
-        def send(study: Study) -> api.SubmitStudyResponse | pb.StudyResult:
-            if not study.uid:
-                return unscreened(study)
-            try:
-                return client.submit(study, priority=queue, batch=batch)
-            except (ServiceError, InputError, OSError) as error:
-                if isinstance(error, ServiceError) and error.code is grpc.StatusCode.UNAVAILABLE:
-                    raise
-                return unscreened(study, "" if study.refusal else f"not accepted: {error}")
-
-        def collect(
-            study: Study, sent: api.SubmitStudyResponse | pb.StudyResult, into: OutputFolder
-        ) -> pb.StudyResult:
-            if isinstance(sent, pb.StudyResult):
-                result = sent
-            else:
-                try:
-                    download(client, job := client.wait(sent.job.id, identifiers=identifiers), into)
-                    return job.result
-                except ServiceError as error:
-                    if error.code is grpc.StatusCode.UNAVAILABLE:
-                        raise
-                    result = unscreened(study, f"its result could not be fetched: {error}")
-            if study.uid:
-                into.write_study(result, pictorial_files(Screening(result)))
-            return result
-
+            stack.enter_context(folder.writing())
+        # A study's own rejections go with it.
+        alone = found.rejected.keys() - {study.uid for study in found.studies}
+        withdrawn = [job for uid in alone for job in client.reject(uid, found.rejected[uid])[:1]]
         pool = ThreadPoolExecutor(parallel)
         try:
-            replies = list(
-                progress.track(pool.map(send, found.studies), len(found.studies), description="Uploading")
-            )
+            sent = pool.map(sender.send, found.studies)
+            replies = list(progress.track(sent, len(found.studies), description="Uploading"))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         if folder:
-            pairs = progress.track(list(zip(found.studies, replies, strict=True)), description="Screening")
-            results = [collect(study, reply, folder) for study, reply in pairs]
+            pairs = list(zip(found.studies, replies, strict=True))
+            pairs += [(Study(job.study_instance_uid), api.SubmitStudyResponse(job=job)) for job in withdrawn]
+            # Each result is read once all have ended, since it may warn of the others.
+            for _, reply in progress.track(pairs, description="Screening"):
+                sender.wait(reply)
+            results = [sender.collect(study, reply, folder) for study, reply in pairs]
+            results = folder.finish(results, found.skipped, identifiers=identifiers)
 
     accepted = [reply for reply in replies if isinstance(reply, api.SubmitStudyResponse)]
     known = sum(reply.duplicate for reply in accepted)
     typer.echo(f"Accepted: {len(accepted)} of {len(replies)}; already there: {known}")
     if folder:
-        conclude_batch(results, found.skipped, folder, identifiers=identifiers)
+        conclude_batch(results, found, folder)
         return
-    for reply in replies:
-        if isinstance(reply, pb.StudyResult):
-            warn(f"{reply.study_instance_uid or 'input'}: {reply.reason}")
-    warn_of_damaged(found.skipped)
+    unsent = [reply for reply in replies if isinstance(reply, pb.StudyResult)]
+    warn_of_refused(found.studies, [])
+    for result in (*unsent, *(job.result for job in withdrawn)):
+        if result.study_instance_uid:
+            warn(f"{result.study_instance_uid} {words.status(result)}: {result.reason}")
+    damaged = warn_of_damaged(found.skipped)
     typer.echo(f"Other files skipped: {len(found.skipped)}\n{RESEARCH_NOTICE}")
-    if not accepted or len(accepted) < len(replies):
+    if damaged or unsent or not (accepted or alone):
         raise typer.Exit(1)
+
+
+Reply = api.SubmitStudyResponse | pb.StudyResult
+"""A study's job, or the result of a study that the gateway does not have."""
+
+
+@dataclass(frozen=True)
+class _Sender:
+    client: Client
+    bundle: pb.BundleReference
+    priority: api.Priority
+    batch: str
+    replace: bool
+    identifiers: bool
+
+    def send(self, study: Study) -> Reply:
+        if not study.uid:
+            return self._unscreened(study)
+        try:
+            return self.client.submit(study, priority=self.priority, batch=self.batch, replace=self.replace)
+        except ServiceError as error:
+            _raise_outage(error)
+            if study.refusal or error.code is grpc.StatusCode.INVALID_ARGUMENT:
+                return self._unscreened(refused_by_gateway(study, error.details))
+            return self._unscreened(study, f"not accepted: {error}")
+        except InputError as error:
+            return self._unscreened(study, f"not accepted: {error}")
+        except OSError as error:
+            return self._unscreened(study, f"not accepted: a file cannot be read ({error.strerror})")
+
+    def wait(self, reply: Reply) -> None:
+        if isinstance(reply, api.SubmitStudyResponse):
+            try:
+                self.client.wait(reply.job.id)
+            except ServiceError as error:
+                _raise_outage(error)
+
+    def collect(self, study: Study, reply: Reply, folder: OutputFolder) -> pb.StudyResult:
+        if isinstance(reply, pb.StudyResult):
+            result = reply
+        else:
+            try:
+                job = self.client.wait(reply.job.id, identifiers=self.identifiers)
+                if files := download(self.client, job, folder):
+                    folder.add_result(job.result, files, replace=self.replace)
+                folder.remove_dicom(study.uid)
+                return job.result
+            except ServiceError as error:
+                _raise_outage(error)
+                result = self._unscreened(study, f"its result could not be fetched: {error}")
+        if study.uid:
+            folder.add_result(result, pictorial_files(Screening(result)))
+        return result
+
+    def _unscreened(self, study: Study, failure: str = "") -> pb.StudyResult:
+        return unscreened_result(study, self.bundle, failure=failure, identifiers=self.identifiers)
+
+
+def _raise_outage(error: ServiceError) -> None:
+    """An outage ends the command; any other error is one study's."""
+    if error.code is grpc.StatusCode.UNAVAILABLE:
+        raise error

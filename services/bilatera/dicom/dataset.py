@@ -5,10 +5,10 @@ import zlib
 from typing import IO, Any, BinaryIO, cast
 
 import pydicom
-from pydicom.dataset import Dataset
+from pydicom.dataset import Dataset, FileDataset
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
-from pydicom.uid import DeflatedExplicitVRLittleEndian
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from bilatera.errors import InputError
 
@@ -52,6 +52,15 @@ def read_whole_dataset(stream: IO[bytes]) -> Dataset:
                 raise InputError(f"the file inflates to over the limit of {MAX_FILE_BYTES >> 20} MiB")
     file.seek(0)
     return pydicom.dcmread(file, force=True)
+
+
+def transfer_syntax(header: Dataset) -> str:
+    """The transfer syntax of a data set from `read_header_dataset`; inferred where there is no file meta."""
+    if not isinstance(header, FileDataset):
+        return DeflatedExplicitVRLittleEndian
+    implicit, _ = header.original_encoding
+    inferred = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
+    return text(header.file_meta, "TransferSyntaxUID") or inferred
 
 
 def values(dataset: Dataset, keyword: str) -> list[Any]:

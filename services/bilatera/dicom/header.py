@@ -10,8 +10,9 @@ from typing import IO
 from pydicom.dataset import Dataset
 
 from bilatera.dicom import kind
-from bilatera.dicom.dataset import code_string, holder, read_header_dataset, text, values
+from bilatera.dicom.dataset import code_string, holder, read_header_dataset, text, transfer_syntax, values
 from bilatera.dicom.projection import NotScreened, Orientation, read_orientation, read_projection, read_side
+from bilatera.dicom.rejection import is_rejection_note, rejected_instances
 from bilatera.errors import InputError
 from bilatera.imaging.types import Side, View
 
@@ -28,6 +29,8 @@ class Exclusion:
     reason: str
     refused: bool
     """Whether it was meant for screening, so that the study is the poorer without it."""
+    withdrawn: bool = False
+    """Whether a correction has taken it out of the study."""
 
     @classmethod
     def of(cls, error: InputError) -> "Exclusion":
@@ -41,6 +44,9 @@ class ImageHeader:
     study_uid: str = ""
     sop_instance_uid: str = ""
     patient_id: str = field(default="", repr=False)
+    patient_id_issuer: str = field(default="", repr=False)
+    patient_name: str = field(default="", repr=False)
+    patient_birth_date: str = field(default="", repr=False)
     accession_number: str = field(default="", repr=False)
     study_date: str = ""
     scanner: str = ""
@@ -62,6 +68,11 @@ class ImageHeader:
     partial: bool = False
     implant: bool = False
     implant_displaced: bool = False
+    rejects: tuple[tuple[str, str], ...] = ()
+    """For a rejection note, the StudyInstanceUID and SOPInstanceUID of each instance that it lists."""
+    transfer_syntax: str = field(default="", compare=False)
+    length: int = field(default=0, compare=False)
+    """How many of the file's bytes must be kept for this header to be read again."""
 
 
 def read_header(file: IO[bytes], defaults: Mapping[str, str] | None = None) -> ImageHeader:
@@ -73,9 +84,10 @@ def read_header(file: IO[bytes], defaults: Mapping[str, str] | None = None) -> I
     try:
         with warnings.catch_warnings(action="ignore"):
             dataset = read_header_dataset(file)
+            length = file.tell()
             for keyword, value in (defaults or {}).items():
                 setattr(dataset, keyword, text(dataset, keyword) or value)
-            header = _identity(dataset)
+            header = replace(_identity(dataset), transfer_syntax=transfer_syntax(dataset), length=length)
             with suppress(InputError):
                 header = replace(header, side=read_side(dataset) if header.mammography else None)
             return _classified(header, dataset)
@@ -109,6 +121,9 @@ def _identity(dataset: Dataset) -> ImageHeader:
         study_uid=text(dataset, "StudyInstanceUID"),
         sop_instance_uid=text(dataset, "SOPInstanceUID"),
         patient_id=text(dataset, "PatientID"),
+        patient_id_issuer=text(dataset, "IssuerOfPatientID"),
+        patient_name=text(dataset, "PatientName"),
+        patient_birth_date=text(dataset, "PatientBirthDate"),
         accession_number=text(dataset, "AccessionNumber"),
         study_date=f"{date[:4]}-{date[4:6]}-{date[6:]}" if len(date) == 8 else "",
         scanner=f"{text(dataset, 'Manufacturer')} {text(dataset, 'ManufacturerModelName')}".strip(),
@@ -119,6 +134,10 @@ def _identity(dataset: Dataset) -> ImageHeader:
 
 
 def _classified(header: ImageHeader, dataset: Dataset) -> ImageHeader:
+    if is_rejection_note(dataset):
+        if not (rejects := rejected_instances(dataset)):
+            raise InputError("a rejection note that lists no image, or was cut short; send it again")
+        return replace(header, rejects=rejects, exclusion=Exclusion("a rejection note", refused=False))
     header = replace(
         header,
         rows=int(dataset.get("Rows") or 0),

@@ -4,27 +4,32 @@ import errno
 import hashlib
 import uuid
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.errors import InputError, Outage
 from bilatera.gateway.capacity import Capacity, Full
-from bilatera.jobs import history, lifecycle
+from bilatera.gateway.orders import MAX_NAME_LENGTH
+from bilatera.jobs import lifecycle
 from bilatera.jobs.broker import QUEUES, announce
+from bilatera.jobs.corrections import Corrections
+from bilatera.jobs.deletion_feed import Deleted, DeletionFeed, deleted_key
+from bilatera.jobs.history import History
 from bilatera.jobs.layout import stored_name, upload_path, uploads_folder
 from bilatera.jobs.scratch import scratch_folder
 from bilatera.jobs.services import Services
 from bilatera.jobs.settings import GatewaySettings
 from bilatera.jobs.store import FORMAT_VERSION, NoSuchJob
 from bilatera.jobs.submission import uploaded_study
-from bilatera.study.identity import images_digest
+from bilatera.study.corrections import REJECTED, rejections, without_rejected
+from bilatera.study.identity import fingerprints
 from bilatera.study.result import unscreened_result
+from bilatera.study.study import Study
+from bilatera.study.supersession import ANOTHER_PATIENT
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord, StoredFile
 
 MAX_FILES = 2000
-MAX_NAME_LENGTH = 200
 
 _MAX_FILE_START_BYTES = 2000
 # Stored images that no job has come to own are removed after this time.
@@ -35,37 +40,45 @@ class Admission:
     def __init__(self, services: Services, capacity: Capacity, settings: GatewaySettings) -> None:
         self._services, self._jobs = services, services.jobs
         self._capacity, self._settings = capacity, settings
+        self._corrections, self._feed = Corrections(services.jobs), DeletionFeed(services.jobs)
 
     def submit(self, parts: Iterator[api.SubmitStudyRequest]) -> tuple[JobRecord, bool]:
-        """The study's job, and whether it already had one."""
+        """Receive and store an upload. Returns the study's job, and whether it already had one."""
         start = next(parts, api.SubmitStudyRequest()).start
-        priority = _checked(start.priority, start.batch, start.study_name)
+        start.priority = _checked(start.priority, start.batch, start.study_name)
         if not 0 < start.file_count <= MAX_FILES:
             raise InputError(f"begin with `start`, whose file_count is 1 to {MAX_FILES}")
         self._capacity.check_ready()
-        self._capacity.check_queue(priority)
+        self._capacity.check_queue(start.priority)
         try:
             with scratch_folder(self._settings.scratch) as folder:
-                new = self._new_record(
-                    start, priority, self._receive(parts, start.file_count, folder), folder
-                )
-                record = self._store(new, folder)
+                files = self._receive(parts, start.file_count, folder)
+                study = self._without_rejected(start.study_name, files, folder)
+                new = self._new_record(start, study, files)
+                record = self._store(new, start, folder)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise Full("the gateway's scratch disk is full; enlarge it") from error
             raise Outage(f"the gateway's scratch folder cannot be used ({error.strerror})") from error
-        if record.job.id != new.job.id:
-            return self._rejoin(record, priority, start.batch), True
-        announce(self._services.celery, record)
-        return record, False
+        if duplicate := record.job.id != new.job.id:
+            record = self._rejoin(record, start.priority, start.batch, replace=start.replace)
+        else:
+            announce(self._services.celery, record)
+        self._correct_earlier_jobs(record)
+        return record, duplicate
 
     def resubmit(self, request: api.ResubmitStudyRequest) -> JobRecord:
         priority = _checked(request.priority, request.batch)
-        record = self._twin(request.study_instance_uid, request.images_digest)
+        history = History(self._jobs, request.study_instance_uid)
+        record = history.duplicate(request.images_digest, self._services.bundle.sha256)
         # A failed job may have failed for want of its images, so they are sent again.
         if not record or record.job.state == api.JOB_STATE_FAILED:
             raise NoSuchJob
-        return self._rejoin(record, priority, request.batch)
+        if history.has_another_patient(record, replace=request.replace):
+            raise InputError(ANOTHER_PATIENT)
+        record = self._rejoin(record, priority, request.batch, replace=request.replace)
+        self._correct_earlier_jobs(record)
+        return record
 
     def _receive(self, parts: Iterator[api.SubmitStudyRequest], count: int, folder: Path) -> list[StoredFile]:
         """Each limit is checked on the size that a file announces, and no byte beyond that is taken."""
@@ -78,10 +91,9 @@ class Admission:
             if part.file.size > MAX_FILE_BYTES or total > self._settings.max_upload_mb << 20:
                 limits = f"{MAX_FILE_BYTES >> 20} MiB a file and {self._settings.max_upload_mb} MiB in all"
                 raise InputError(f"the upload is over the limits of {limits}")
-            if not part.file.name or part.file.ByteSize() > _MAX_FILE_START_BYTES:
-                raise InputError(
-                    f"each file needs a name, and a `file` part of {_MAX_FILE_START_BYTES} bytes at most"
-                )
+            part.file.ClearField("name")
+            if part.file.ByteSize() > _MAX_FILE_START_BYTES:
+                raise InputError(f"a `file` part may have {_MAX_FILE_START_BYTES} bytes at most")
             self._capacity.check_disk(folder, stored_bytes=total, scratch_bytes=part.file.size)
             sha256 = _receive_file(parts, part.file.size, folder / stored_name(len(files)))
             files.append(StoredFile(start=part.file, sha256=sha256))
@@ -89,66 +101,100 @@ class Admission:
             raise InputError(f"the upload ended after {len(files)} of {count} files; send the whole study")
         return files
 
-    def _new_record(
-        self, start: api.StudyStart, priority: api.Priority, files: list[StoredFile], folder: Path
-    ) -> JobRecord:
-        study = uploaded_study(start.study_name, [file.start for file in files], folder)
+    def _without_rejected(self, study_name: str, files: list[StoredFile], folder: Path) -> Study:
+        """Obey the upload's rejection notes and earlier ones, and mark their images for the worker."""
+        study = uploaded_study(study_name, [file.start for file in files], folder)
+        for uid, instances in rejections(study.files).items():
+            self._corrections.reject(uid, instances)
+        study = without_rejected(study, self._corrections.rejected(study.uid))
+        for file in study.files:
+            if file.header.exclusion == REJECTED:
+                files[int(file.source.path.name)].start.unusable.reason = REJECTED.reason
+        return study
+
+    def _new_record(self, start: api.StudyStart, study: Study, files: list[StoredFile]) -> JobRecord:
         job = api.Job(
-            id=uuid.uuid4().hex, study_instance_uid=study.uid, state=api.JOB_STATE_QUEUED, priority=priority
+            id=uuid.uuid4().hex,
+            study_instance_uid=study.uid,
+            state=api.JOB_STATE_QUEUED,
+            priority=start.priority,
+            batches=[start.batch] if start.batch else [],
         )
-        job.batches.extend([start.batch] if start.batch else [])
+        fallback = unscreened_result(
+            study,
+            self._services.bundle.reference,
+            failure="unknown",
+            identifiers=True,
+            hashes=fingerprints(study),
+        )
         return JobRecord(
             format_version=FORMAT_VERSION,
             job=job,
-            images_digest=images_digest(study),
+            images_digest=fallback.input_digest,
             study_name=start.study_name,
             files=files,
-            fallback=unscreened_result(
-                study, self._services.bundle.reference, failure="unknown", identifiers=True
-            ),
+            fallback=fallback,
+            patient=study.patient.hashed(study.uid),
+            withdrawn=study.withdrawn,
         )
 
-    def _store(self, new: JobRecord, folder: Path) -> JobRecord:
-        """The new record once it is durable, or the job that already holds its images."""
-        find_twin = partial(self._twin, new.job.study_instance_uid, new.images_digest)
-        if twin := find_twin():
-            if twin.job.state != api.JOB_STATE_FAILED:
-                return twin
+    def _store(self, new: JobRecord, start: api.StudyStart, folder: Path) -> JobRecord:
+        """Make the new record durable, or return the job that already holds its images."""
+        uid, uploads = new.job.study_instance_uid, uploads_folder(new.job.id)
+
+        def check() -> JobRecord | None:
+            if start.HasField("deletions_cursor"):
+                self._feed.check_not_deleted(uid, start.deletions_cursor)
+            history = History(self._jobs, uid)
+            if history.has_another_patient(new, replace=start.replace):
+                raise InputError(ANOTHER_PATIENT)
+            new.replaces[:] = [record.job.id for record in history.records if start.replace]
+            return history.duplicate(new.images_digest, self._services.bundle.sha256)
+
+        if duplicate := check():
+            if duplicate.job.state != api.JOB_STATE_FAILED:
+                return duplicate
             # It may have failed because the store has lost an image.
             for index in range(len(new.files)):
-                self._put(twin, index, folder / stored_name(index))
-            return self._jobs.change(twin.job.id, lifecycle.restock(new.files))
-        self._check_name(new)
+                self._put(duplicate, index, folder)
+            return self._jobs.change(duplicate.job.id, lifecycle.replace_files(new.files))
         for index in range(len(new.files)):
-            self._jobs.litter(uploads_folder(new.job.id), from_time=self._jobs.now() + _UNOWNED_S)
-            self._put(new, index, folder / stored_name(index))
+            self._jobs.schedule_deletion(uploads, at=self._jobs.now() + _UNOWNED_S, study_uid=uid)
+            self._put(new, index, folder)
         new.sent_at = new.opened_at = new.announced_at = self._jobs.now()
         new.job.submit_time.FromMicroseconds(round(new.opened_at * 1e6))
-        record = self._jobs.add(new, find_twin)
+        try:
+            record = self._jobs.add(new, check, deleted_key(uid))
+        except (InputError, Deleted):
+            self._services.remove_uploads(new.job.id)
+            raise
         if record.job.id != new.job.id:
-            self._services.tidy(uploads_folder(new.job.id))
+            self._services.remove_uploads(new.job.id)
         return record
 
-    def _check_name(self, new: JobRecord) -> None:
-        """A study of pictures has only its name, which two manifests may well share."""
-        if new.study_name:
-            records = [new, *history.study_records(self._jobs, new.job.study_instance_uid)]
-            if len({record.fallback.identifiers.patient_id for record in records} - {""}) > 1:
-                raise InputError("another patient's study already has this name; rename it in the manifest")
+    def _put(self, record: JobRecord, index: int, folder: Path) -> None:
+        content = (folder / stored_name(index)).read_bytes()
+        self._services.files.write(upload_path(record.job.id, index), content)
 
-    def _put(self, record: JobRecord, index: int, path: Path) -> None:
-        self._services.files.write(upload_path(record.job.id, index), path.read_bytes())
-
-    def _twin(self, uid: str, digest: str) -> JobRecord | None:
-        return history.twin(self._jobs, uid, digest, self._services.bundle.sha256)
-
-    def _rejoin(self, twin: JobRecord, priority: api.Priority, batch: str) -> JobRecord:
-        others = history.study_records(self._jobs, twin.job.study_instance_uid)
-        overtaken = any(other.sent_at > twin.sent_at for other in others)
-        record = self._jobs.change(twin.job.id, lifecycle.resubmit(priority, batch, overtaken=overtaken))
-        if record.announced_at != twin.announced_at:
+    def _rejoin(self, job: JobRecord, priority: api.Priority, batch: str, *, replace: bool) -> JobRecord:
+        others = History(self._jobs, job.job.study_instance_uid).records
+        edit = lifecycle.resubmit(
+            priority,
+            batch,
+            renew_order=any(other.sent_at > job.sent_at for other in others),
+            replaces=[other.job.id for other in others if replace],
+        )
+        record = self._jobs.change(job.job.id, edit)
+        if record.announced_at != job.announced_at:
             announce(self._services.celery, record)
         return record
+
+    def _correct_earlier_jobs(self, record: JobRecord) -> None:
+        """Withdraw the results that rest on images which have left this study, or have come to it."""
+        self._corrections.withdraw(
+            record.job.study_instance_uid, record.withdrawn, sent_before=record.sent_at
+        )
+        self._corrections.take_from_other_studies(record)
 
 
 def _checked(priority: api.Priority, *names: str) -> api.Priority:

@@ -34,9 +34,10 @@ class Capacity(Collector):
 
     def __init__(self, services: Services, settings: GatewaySettings) -> None:
         self._jobs, self._files, self._settings = services.jobs, services.files, settings
+        self._deletion = services.deletion
 
     def check_ready(self) -> None:
-        """Raise `Outage` if Redis or the store is away, and `SetupError` if Redis would lose jobs."""
+        """Raise `Outage` if Redis or the store is unavailable, and `SetupError` if Redis would lose jobs."""
         with self._jobs.connection() as client:
             try:
                 found = _DURABLE if self._settings.redis_is_durable else client.config_get(*_DURABLE)
@@ -100,6 +101,9 @@ class Capacity(Collector):
         yield from (depth, age)
         yield GaugeMetricFamily(
             "bilatera_jobs_running", "Jobs in workers' hands", self._jobs.counts([LEASES])[0]
+        )
+        yield GaugeMetricFamily(
+            "bilatera_deletion_failing", "Whether deleted data cannot be removed", self._deletion.is_failing()
         )
         used, limit = self._redis_memory()
         yield GaugeMetricFamily("bilatera_redis_used_bytes", "Redis's memory in use", used)

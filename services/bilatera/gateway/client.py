@@ -1,7 +1,7 @@
 """A typed client of the gateway."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,7 +11,7 @@ import grpc
 from bilatera.errors import BilateraError, InputError, SetupError
 from bilatera.gateway.upload import upload_parts
 from bilatera.runtime.settings import is_loopback
-from bilatera.study.identity import images_digest
+from bilatera.study.identity import study_identity
 from bilatera.study.study import Study
 from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import service_pb2 as api
@@ -30,11 +30,11 @@ _OPTIONS = (
 
 
 class ServiceError(BilateraError):
-    """The gateway said no, or stayed away for longer than the client's patience."""
+    """The gateway said no, or was unavailable for longer than `patience_s`."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
         super().__init__(f"{code.name}: {details}")
-        self.code = code
+        self.code, self.details = code, details
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,13 +86,29 @@ class Client:
         self._channel.close()
 
     def submit(
-        self, study: Study, *, priority: api.Priority = api.PRIORITY_BATCH, batch: str = ""
+        self,
+        study: Study,
+        *,
+        priority: api.Priority = api.PRIORITY_BATCH,
+        batch: str = "",
+        replace: bool = False,
+        deletions_cursor: str | None = None,
     ) -> api.SubmitStudyResponse:
-        """Send a study from `find_studies`. Images that the service already has are not uploaded again."""
+        """Send a study from `find_studies`. Images that the service already has are not uploaded again.
+
+        With `replace`, its result replaces the study's earlier ones even if it lacks their images.
+        `deletions_cursor` is for the bridge.
+        """
         if not study.uid:
             raise InputError(study.refusal_reason)
+        if study.rejected:
+            self.reject(study.uid, study.rejected)
         known = api.ResubmitStudyRequest(
-            study_instance_uid=study.uid, images_digest=images_digest(study), priority=priority, batch=batch
+            study_instance_uid=study.uid,
+            images_digest=study_identity(study),
+            priority=priority,
+            batch=batch,
+            replace=replace,
         )
         try:
             return api.SubmitStudyResponse(
@@ -101,7 +117,17 @@ class Client:
         except ServiceError as error:
             if error.code is not grpc.StatusCode.NOT_FOUND:
                 raise
-        return self._with_retry(lambda: self._upload(upload_parts(study, priority, batch)))
+        start = api.StudyStart(
+            priority=priority, batch=batch, replace=replace, deletions_cursor=deletions_cursor
+        )
+        return self._with_retry(lambda: self._upload(upload_parts(study, start)))
+
+    def reject(self, study_instance_uid: str, sop_instance_uids: Iterable[str]) -> list[api.Job]:
+        """Keep images out of a study for good. Returns its current jobs whose results are withdrawn."""
+        request = api.RejectImagesRequest(
+            study_instance_uid=study_instance_uid, sop_instance_uids=sop_instance_uids
+        )
+        return list(self._unary(self._stub.RejectImages, request).withdrawn)
 
     def get(self, job_id: str, *, identifiers: bool = False) -> api.Job:
         return self._unary(self._stub.GetJob, api.GetJobRequest(job_id=job_id, identifiers=identifiers)).job
@@ -121,7 +147,7 @@ class Client:
                 yield from (change.job for change in changes)
                 return
             except grpc.RpcError as error:
-                if not _is_passing(error):
+                if not _is_transient(error):
                     raise ServiceError(error.code(), error.details() or "") from error
             finally:
                 changes.cancel()
@@ -174,6 +200,13 @@ class Client:
     def delete(self, job_id: str) -> None:
         self._unary(self._stub.DeleteJob, api.DeleteJobRequest(job_id=job_id))
 
+    def delete_studies(
+        self, uids: Iterable[str], *, forget_bridge: bool = False
+    ) -> api.DeleteStudiesResponse:
+        """Delete all of up to 1,000 studies. They are gone everywhere only if the reply has no `pending`."""
+        request = api.DeleteStudiesRequest(study_instance_uids=uids, forget_bridge=forget_bridge)
+        return self._unary(self._stub.DeleteStudies, request)
+
     def progress(self, batch: str = "") -> api.GetBatchResponse:
         return self._unary(self._stub.GetBatch, api.GetBatchRequest(batch=batch))
 
@@ -202,11 +235,16 @@ class Client:
         )
         self._unary(self._pacs.UpdatePull, request)
 
-    def deletions(self, cursor: str) -> pacs.ListDeletionsResponse:
-        return self._unary(self._pacs.ListDeletions, pacs.ListDeletionsRequest(cursor=cursor))
+    def deletions(
+        self, cursor: str, *, bridge_id: str = "", cleared: Iterable[str] = ()
+    ) -> pacs.ListDeletionsResponse:
+        request = pacs.ListDeletionsRequest(
+            cursor=cursor, bridge_id=bridge_id, cleared_study_instance_uids=cleared
+        )
+        return self._unary(self._pacs.ListDeletions, request)
 
     def _upload(self, parts: Iterator[api.SubmitStudyRequest]) -> api.SubmitStudyResponse:
-        """gRPC would hide an error in reading the files. An empty part has the upload refused."""
+        """Stream an upload. gRPC hides an error in reading the files, so an empty part has it refused."""
         faults: list[Exception] = []
 
         def guarded() -> Iterator[api.SubmitStudyRequest]:
@@ -233,11 +271,11 @@ class Client:
                 return call()
             except grpc.RpcError as error:
                 give_up_at = give_up_at or time.monotonic() + self.patience_s
-                if not _is_passing(error) or time.monotonic() >= give_up_at:
+                if not _is_transient(error) or time.monotonic() >= give_up_at:
                     raise ServiceError(error.code(), error.details() or "") from error
             time.sleep(0.5)
 
 
-def _is_passing(error: grpc.RpcError) -> bool:
-    """A gateway that is stopping cancels the calls that reach it too late."""
+def _is_transient(error: grpc.RpcError) -> bool:
+    """Whether a call is worth repeating. A gateway that is stopping cancels those that come too late."""
     return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)

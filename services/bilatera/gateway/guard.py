@@ -12,6 +12,8 @@ from prometheus_client import CollectorRegistry, Counter
 
 from bilatera.errors import BilateraError, InputError, Outage, SetupError
 from bilatera.gateway.capacity import Full
+from bilatera.jobs.deletion import NotDeleted
+from bilatera.jobs.deletion_feed import Deleted
 from bilatera.jobs.files import LostFile, StoreFull
 from bilatera.jobs.lifecycle import WrongState
 from bilatera.jobs.pulls import NoSuchPull
@@ -36,7 +38,8 @@ _CODES = (
     (InputError, grpc.StatusCode.INVALID_ARGUMENT),
     ((NoSuchJob, NoSuchPull, NotFound), grpc.StatusCode.NOT_FOUND),
     ((Full, StoreFull, RedisFull), grpc.StatusCode.RESOURCE_EXHAUSTED),
-    ((WrongState, UnknownFormat, SetupError), grpc.StatusCode.FAILED_PRECONDITION),
+    ((WrongState, UnknownFormat, SetupError, NotDeleted), grpc.StatusCode.FAILED_PRECONDITION),
+    (Deleted, grpc.StatusCode.ABORTED),
     (LostFile, grpc.StatusCode.DATA_LOSS),
     (Outage, grpc.StatusCode.UNAVAILABLE),
     (grpc.RpcError, grpc.StatusCode.CANCELLED),

@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import date
 
 from bilatera.errors import InputError
-from bilatera.gateway.admission import MAX_NAME_LENGTH
 from bilatera.v1 import pacs_pb2 as pacs
 
 MAX_TERMS = 1000
+MAX_NAME_LENGTH = 200
 SOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 UID = re.compile(r"(?=.{1,64}$)[0-9]+(\.[0-9]+)+")
 

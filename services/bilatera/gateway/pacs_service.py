@@ -1,6 +1,5 @@
 """The methods of `bilatera.v1.PacsService`; proto/bilatera/v1/pacs.proto describes them."""
 
-import re
 from contextlib import suppress
 
 from grpc import ServicerContext
@@ -9,6 +8,7 @@ from bilatera.errors import InputError
 from bilatera.gateway.capacity import Full
 from bilatera.gateway.guard import Guard
 from bilatera.gateway.orders import checked_order, order_id
+from bilatera.jobs.deletion_feed import DeletionFeed
 from bilatera.jobs.pulls import NoSuchPull, PullStore
 from bilatera.jobs.store import JobStore
 from bilatera.runtime.logs import log
@@ -16,13 +16,12 @@ from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1.pacs_pb2_grpc import PacsServiceServicer
 
 _MAX_OPEN = 1000
-_DELETIONS_A_PAGE = 1000
 _REPORTED = (pacs.PULL_STATE_RUNNING, pacs.PULL_STATE_DONE, pacs.PULL_STATE_FAILED)
 
 
 class PacsService(PacsServiceServicer):
     def __init__(self, jobs: JobStore, guard: Guard) -> None:
-        self._jobs, self._pulls, self._call = jobs, PullStore(jobs), guard.call
+        self._feed, self._pulls, self._call = DeletionFeed(jobs), PullStore(jobs), guard.call
 
     def RequestPull(
         self, request: pacs.RequestPullRequest, context: ServicerContext
@@ -80,7 +79,4 @@ class PacsService(PacsServiceServicer):
         self, request: pacs.ListDeletionsRequest, context: ServicerContext
     ) -> pacs.ListDeletionsResponse:
         with self._call("ListDeletions", context):
-            if not re.fullmatch(r"([0-9]{1,18}-[0-9]{1,18})?", request.cursor):
-                raise InputError("the cursor is not one that ListDeletions gave")
-            found = self._jobs.deletions(after=request.cursor, limit=_DELETIONS_A_PAGE)
-            return pacs.ListDeletionsResponse(job_ids=found.values(), cursor=[request.cursor, *found][-1])
+            return self._feed.read(request)

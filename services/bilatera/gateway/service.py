@@ -5,24 +5,33 @@ from collections.abc import Iterator
 
 from grpc import ServicerContext
 
+from bilatera.dicom.rejection import MAX_UID_LENGTH
 from bilatera.errors import InputError, Outage
 from bilatera.gateway.admission import Admission
 from bilatera.gateway.guard import Guard, NotFound
+from bilatera.gateway.orders import MAX_TERMS
+from bilatera.gateway.presentation import present
 from bilatera.gateway.upload import CHUNK_BYTES
-from bilatera.jobs import history, lifecycle
+from bilatera.jobs import lifecycle
 from bilatera.jobs.broker import announce
-from bilatera.jobs.layout import result_path, results_folder, uploads_folder
+from bilatera.jobs.corrections import Corrections
+from bilatera.jobs.deletion_feed import DeletionFeed
+from bilatera.jobs.history import History
+from bilatera.jobs.layout import result_path
 from bilatera.jobs.services import Services
 from bilatera.jobs.store import OPEN, listing, of_accession, of_study
-from bilatera.report.files import pictorial_names
-from bilatera.report.pages import report_page
+from bilatera.report.files import REPORT_FILE, pictorial_names
+from bilatera.report.pages import report_page, with_warnings
 from bilatera.stages.screening import Screening
+from bilatera.study.study import study_uid
+from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
 from bilatera.v1.service_pb2_grpc import ScreeningServiceServicer
 
 _DEFAULT_PAGE, _LARGEST_PAGE = 100, 500
 _WATCH_PAUSE_S = 0.1
+_MOST_REJECTED = 10_000
 
 
 class ScreeningService(ScreeningServiceServicer):
@@ -97,10 +106,12 @@ class ScreeningService(ScreeningServiceServicer):
                 raise lifecycle.WrongState("the job has no result yet")
             if request.name not in pictorial_names(job.result):
                 raise NotFound("the result has no file of this name")
-            if job.state == api.JOB_STATE_DONE:
+            if job.state == api.JOB_STATE_DONE and job.result.refusal != pb.REFUSAL_WITHDRAWN:
                 content = self._services.files.read(result_path(job.id, job.result, request.name))
             else:
                 content = report_page(Screening(job.result))
+            if request.name == REPORT_FILE:
+                content = with_warnings(content, job.result.warnings)
             for start in range(0, len(content), CHUNK_BYTES):
                 yield api.FetchFileResponse(chunk=content[start : start + CHUNK_BYTES])
 
@@ -119,10 +130,37 @@ class ScreeningService(ScreeningServiceServicer):
 
     def DeleteJob(self, request: api.DeleteJobRequest, context: ServicerContext) -> api.DeleteJobResponse:
         with self._call("DeleteJob", context, job_id=request.job_id[:32]) as touched:
-            job = self._jobs.remove(request.job_id).job
-            touched[job.id] = job
-            self._services.tidy(uploads_folder(job.id), results_folder(job.id))
+            self._services.deletion.delete_job(request.job_id, lambda r: touched.update({r.job.id: r.job}))
             return api.DeleteJobResponse()
+
+    def DeleteStudies(
+        self, request: api.DeleteStudiesRequest, context: ServicerContext
+    ) -> api.DeleteStudiesResponse:
+        uids = list(dict.fromkeys(request.study_instance_uids))
+        named = [uid for uid in uids[:MAX_TERMS] if study_uid(uid) == uid]
+        with self._call("DeleteStudies", context, studies=named) as touched:
+            if not 0 < len(uids) <= MAX_TERMS:
+                raise InputError(f"name 1 to {MAX_TERMS} studies")
+            if request.forget_bridge:
+                DeletionFeed(self._jobs).forget_bridges()
+            # What is no UID may be a patient's ID given by mistake, and must not be stored.
+            if not named:
+                return api.DeleteStudiesResponse()
+            return self._services.deletion.delete_studies(named, lambda r: touched.update({r.job.id: r.job}))
+
+    def RejectImages(
+        self, request: api.RejectImagesRequest, context: ServicerContext
+    ) -> api.RejectImagesResponse:
+        uid, instances = study_uid(request.study_instance_uid), request.sop_instance_uids
+        with self._call("RejectImages", context, study=uid) as touched:
+            if not 0 < len(instances) <= _MOST_REJECTED or not all(
+                0 < len(one) <= MAX_UID_LENGTH for one in instances
+            ):
+                raise InputError(f"name 1 to {_MOST_REJECTED} SOPInstanceUIDs")
+            Corrections(self._jobs).reject(uid, instances)
+            current = History(self._jobs, uid).current
+            withdrawn = [record for record in current if record.job.result.refusal == pb.REFUSAL_WITHDRAWN]
+            return api.RejectImagesResponse(withdrawn=[self._shown(record, touched) for record in withdrawn])
 
     def GetBatch(self, request: api.GetBatchRequest, context: ServicerContext) -> api.GetBatchResponse:
         with self._call("GetBatch", context):
@@ -146,15 +184,7 @@ class ScreeningService(ScreeningServiceServicer):
             )
 
     def _shown(self, record: JobRecord, touched: dict[str, api.Job], identifiers: bool = False) -> api.Job:
-        job = touched[record.job.id] = api.Job()
-        job.CopyFrom(record.job)
-        if job.HasField("result") and not identifiers:
-            job.result.ClearField("identifiers")
-        jobs = [other.job for other in history.study_records(self._jobs, job.study_instance_uid)]
-        line = history.succession(jobs)
-        job.latest_job_id = (jobs or [job])[-1].id
-        job.current_job_id = line[-1] if line else ""
-        job.replaces_job_id = line[line.index(job.id) - 1] if job.id in line[1:] else ""
+        job = touched[record.job.id] = present(record, self._services, identifiers=identifiers)
         return job
 
 

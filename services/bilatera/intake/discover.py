@@ -10,9 +10,10 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from bilatera.dicom.dataset import looks_like_dicom
-from bilatera.dicom.header import read_header
+from bilatera.dicom.header import Exclusion, read_header
 from bilatera.errors import InputError
 from bilatera.intake.manifest import PICTURE_SUFFIXES, is_manifest, read_manifest
+from bilatera.study.corrections import rejections, with_moves_settled, without_rejected
 from bilatera.study.source import Source, damaged_zip_as_input_error
 from bilatera.study.study import Study, StudyFile, assemble_study
 
@@ -36,6 +37,8 @@ class SkippedFile:
 class Discovery:
     studies: list[Study] = field(default_factory=list)
     skipped: list[SkippedFile] = field(default_factory=list)
+    rejected: dict[str, set[str]] = field(default_factory=dict)
+    """The SOPInstanceUIDs that rejection notes list, by study. A note can come without its study."""
 
 
 def find_studies(paths: Iterable[Path]) -> Discovery:
@@ -57,19 +60,22 @@ class _Search:
         self._seen: set[str] = set()
 
     def finish(self) -> Discovery:
+        rejected = rejections(file for files in self._files.values() for file in files)
         studies = [assemble_study(name, files) for name, files in self._listed.items()]
         for uid, files in self._files.items():
             if any(file.header.mammography for file in files):
-                studies.append(assemble_study(uid, files))
+                study = assemble_study(uid, files)
+                studies.append(without_rejected(study, rejected.get(study.uid, ())))
             else:
                 for file in files:
-                    exclusion = file.header.exclusion
-                    self._skip(file.source, exclusion.reason if exclusion else "not a mammogram")
+                    exclusion = file.header.exclusion or Exclusion("not a mammogram", refused=False)
+                    self._skip(file.source, exclusion.reason, damaged=exclusion.refused)
         if len({study.uid for study in studies}) < len(studies):
             raise InputError("a manifest and the DICOM files name the same study; screen them apart")
         pictures = {os.path.realpath(file.source.path) for files in self._listed.values() for file in files}
         skipped = [file for file in self._found.skipped if os.path.realpath(file.path) not in pictures]
-        return Discovery(sorted(studies, key=lambda s: (s.name, s.uid)) + self._found.studies, skipped)
+        studies = with_moves_settled(sorted(studies, key=lambda study: (study.name, study.uid)))
+        return Discovery(studies + self._found.studies, skipped, rejected)
 
     def manifest(self, path: Path) -> None:
         if self._is_new(path):
@@ -79,7 +85,7 @@ class _Search:
                     f"{path.name}: another manifest also has a study {min(shared)!r}; rename one"
                 )
             self._listed |= studies
-            self._found.studies += map(Study.unreadable, faults)
+            self._found.studies += [Study.unreadable(path.name, fault) for fault in faults]
 
     def path(self, path: Path) -> None:
         try:
@@ -157,12 +163,10 @@ class _Search:
                     with damaged_zip_as_input_error(), archive.open(member) as inner:
                         self._file(inside, inner)
                 except (InputError, OSError, ValueError):
-                    self._refuse(
-                        inside, f"damaged or encrypted in {source.name}; pack it again without a password"
-                    )
+                    self._refuse(inside, "damaged or encrypted in its zip; pack it again without a password")
 
     def _skip(self, source: Source, reason: str, *, damaged: bool = False) -> None:
         self._found.skipped.append(SkippedFile(str(source), reason, damaged))
 
     def _refuse(self, source: Source, reason: str) -> None:
-        self._found.studies.append(Study.unreadable(f"{source.name}: {reason}"))
+        self._found.studies.append(Study.unreadable(source.name, reason))

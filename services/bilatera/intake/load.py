@@ -1,8 +1,10 @@
 """Decodes a study's images, chooses its views and accounts for every file."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.dicom.header import Exclusion, check_size
@@ -11,7 +13,8 @@ from bilatera.errors import InputError
 from bilatera.imaging.breast import DETAIL_MM, find_breast
 from bilatera.intake.pictures import read_picture
 from bilatera.intake.spacing import assumed_spacing
-from bilatera.study.result import image_record, unused_record
+from bilatera.study.identity import Fingerprints
+from bilatera.study.result import image_record, in_order
 from bilatera.study.study import Study, StudyFile
 from bilatera.study.views import Mammogram, ViewChoice, choose_views
 from bilatera.v1 import result_pb2 as pb
@@ -27,24 +30,30 @@ class LoadedStudy:
     notes: list[str]
 
 
-def load_study(study: Study, *, detail_mm: float = DETAIL_MM) -> LoadedStudy:
-    """One image at a time is held at full size. A damaged image is recorded and the rest goes on."""
+def load_study(
+    study: Study, *, detail_mm: float = DETAIL_MM, hashes: Fingerprints | None = None, named: bool = False
+) -> LoadedStudy:
+    """Decode the images, holding one at a time at full size. A damaged one is recorded and the rest goes on.
+
+    The records get the files' `hashes` and, if `named`, their names.
+    """
     outcomes = _outcomes(study, detail_mm)
     choice = choose_views([outcome for outcome in outcomes if isinstance(outcome, Mammogram)])
     records = []
     for file, outcome in zip(study.files, outcomes, strict=True):
+        describe = partial(image_record, file, (hashes or {}).get(file), named=named)
         if isinstance(outcome, Exclusion):
-            records.append(unused_record(file, outcome))
+            records.append(describe(outcome))
         elif outcome in choice.unused:
-            records.append(unused_record(file, Exclusion(choice.unused[outcome], refused=False)))
+            records.append(describe(Exclusion(choice.unused[outcome], refused=False)))
         else:
-            record = image_record(file)
+            record = describe()
             record.id, record.use = choice.ids[outcome], pb.IMAGE_USE_USED
             record.paired = outcome in choice.pairs.get(outcome.view, {}).values()
             record.row_spacing_mm, record.column_spacing_mm = _spacing(file, study)
             record.spacing_assumed = file.header.spacing_mm is None
             records.append(record)
-    records.sort(key=lambda record: (record.use, record.id, record.file_name))
+    records = in_order(records)
     return LoadedStudy(choice, records, list(_notes(study, choice, records)))
 
 
@@ -95,7 +104,11 @@ def decode(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -
 
 
 def _notes(study: Study, choice: ViewChoice, records: list[pb.ImageRecord]) -> Iterator[str]:
-    if len({file.header.patient_id for file in study.files} - {""}) > 1:
+    withdrawn = study.withdrawn
+    for reason, count in sorted(Counter(withdrawn.values()).items()):
+        yield f"{count} of the study's images were {reason}."
+    copies = [file.header for file in study.files if file.header.sop_instance_uid not in withdrawn]
+    if len({header.patient_id for header in copies if header.mammography} - {""}) > 1:
         yield "Earlier copies with another PatientID were replaced; check that they were not another woman's."
     for record in records:
         if record.spacing_assumed:

@@ -49,6 +49,8 @@ def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
     """Each study's files by its name, and a message for each row that names no study."""
     studies, faults = defaultdict(list), []
     for row in read_table(path, _REQUIRED, _ALIASES):
+        # Messages about a row end up in results, which hold no file names.
+        row = replace(row, place=f"manifest{row.place.removeprefix(path.name)}")
         for column in row.cells.keys() - _SPELLINGS.keys():
             if "spacing" in column:
                 raise InputError(

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +18,7 @@ from bilatera.inference.signatures import Model
 from bilatera.inference.triton import TritonOutage
 from bilatera.jobs import lifecycle
 from bilatera.jobs.files import LostFile
-from bilatera.jobs.layout import result_path, results_folder, stored_name, upload_path, uploads_folder
+from bilatera.jobs.layout import result_path, stored_name, upload_path
 from bilatera.jobs.lifecycle import LeaseLost
 from bilatera.jobs.scratch import scratch_folder
 from bilatera.jobs.services import Services
@@ -27,6 +28,7 @@ from bilatera.jobs.submission import uploaded_study
 from bilatera.pipeline.screen import screen_study
 from bilatera.report.files import pictorial_files
 from bilatera.runtime.logs import log
+from bilatera.study.result import without_identifiers
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1.record_pb2 import JobRecord
 
@@ -40,7 +42,7 @@ class _Stopping(Exception):
 
 
 class Attempt:
-    """It is also the `Runner` that the stages get: one that waits for Triton."""
+    """Screens one job under a lease. It is also the stages' `Runner`: one that waits for Triton."""
 
     def __init__(
         self,
@@ -66,19 +68,26 @@ class Attempt:
             claim = lifecycle.claim(self._lease, self._settings.lease_s)
             record = self._with_retry(partial(services.jobs.change, job_id, claim))
             log("job running", job_id=job_id, attempts=record.job.attempts)
+            if (accepted := record.fallback.bundle.sha256) != self.bundle.sha256:
+                log(
+                    "the job was accepted for another bundle",
+                    logging.WARNING,
+                    job_id=job_id,
+                    bundle=accepted[:12],
+                )
             with self._keeping_the_lease():
                 edit, cause = self._outcome(record)
                 self._with_retry(partial(services.settle, job_id, edit, cause=cause))
             if cause == "screened":
-                services.tidy(uploads_folder(job_id))
+                services.remove_uploads(job_id)
         except _Stopping:
             # Without Redis, the lease runs out and the sweep does the same.
             with suppress(Outage, LeaseLost, NoSuchJob):
                 services.settle(job_id, lifecycle.hand_back(self._lease), cause="lost_worker")
         except (LeaseLost, NoSuchJob, UnknownFormat):
             with suppress(Outage, UnknownFormat):
-                if "report" in self._steps and not services.jobs.get_many([job_id]):
-                    services.jobs.litter(results_folder(job_id), from_time=0)
+                if not services.jobs.get_many([job_id]):
+                    services.deletion.release(job_id)
         finally:
             faulthandler.cancel_dump_traceback_later()
 
@@ -100,11 +109,11 @@ class Attempt:
             study = uploaded_study(record.study_name, [file.start for file in record.files], folder)
             screening = screen_study(study, self, identifiers=True, on_step=self._begin)
         self._begin("report")
-        result = pb.StudyResult()
-        result.CopyFrom(screening.result)
+        result = screening.result
         # Whoever fetches the report gets the same file, so it names nobody.
-        screening.result.ClearField("identifiers")
-        for name, content in pictorial_files(screening):
+        for name, content in pictorial_files(replace(screening, result=without_identifiers(result))):
+            if self._lost.is_set():
+                raise LeaseLost
             self._with_retry(
                 partial(self._services.files.write, result_path(self._job_id, result, name), content)
             )
@@ -144,7 +153,10 @@ class Attempt:
         self._step_began = time.monotonic()
 
     def _with_retry(self, call: Callable[[], T]) -> T:
-        """Wait here, with the lease: a Celery retry would drain the queue into this worker's memory."""
+        """Repeat a call through an outage, keeping the lease.
+
+        A Celery retry would drain the queue into this worker's memory.
+        """
         wait_s = _FIRST_WAIT_S
         while True:
             began = time.monotonic()

@@ -29,7 +29,7 @@ class LostFile(BilateraError):
 
 
 class FileStore:
-    """Make it after any fork. Every method raises `Outage` while the store is away.
+    """Make it after any fork. Every method raises `Outage` while the store is unavailable.
 
     A marker file tells an unmounted volume or a wrong bucket, which is an outage, from a lost file.
     """
@@ -72,9 +72,44 @@ class FileStore:
         raise LostFile(f"{name} is missing from the file store, or cannot be read")
 
     def remove(self, folder: str) -> None:
+        """Remove a folder with all that it holds, or raise `Outage`."""
         with self._reaching(), suppress(FileNotFoundError):
-            self._files.rm(f"{self._root}/{folder}", recursive=True)
+            if self.folder:
+                shutil.rmtree(self.folder / folder)
+            else:
+                self._remove_objects(f"{self._root}/{folder}")
         self.check()
+        with self._reaching():
+            left = self._files.find(f"{self._root}/{folder}")
+        if left:
+            raise Outage("the file store still lists files that were removed")
+
+    def _remove_objects(self, path: str) -> None:
+        """Delete each object by itself, since s3fs drops the errors of a bulk deletion; and each version."""
+        bucket, _, prefix = path.partition("/")
+        for key in self._files.find(path):
+            self._files.rm_file(key)
+        while versions := self._versions(bucket, f"{prefix}/"):
+            for key, version in versions:
+                self._files.call_s3("delete_object", Bucket=bucket, Key=key, VersionId=version)
+            if versions == self._versions(bucket, f"{prefix}/"):
+                raise PermissionError("the bucket keeps versions that were deleted")
+
+    def _versions(self, bucket: str, prefix: str) -> list[tuple[str, str]]:
+        """List what a bucket with versioning has kept of deleted objects."""
+        try:
+            page = self._files.call_s3("list_object_versions", Bucket=bucket, Prefix=prefix)
+        except OSError:
+            # Without the right to list versions, an object's own version tells whether any are kept.
+            marker = f"{self._root}/{_MARKER}".partition("/")[2]
+            if (
+                self._files.call_s3("head_object", Bucket=bucket, Key=marker).get("VersionId", "null")
+                != "null"
+            ):
+                raise
+            return []
+        kept = (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))
+        return [(one["Key"], one["VersionId"]) for one in kept]
 
     def _put(self, name: str, content: bytes) -> None:
         if not self.folder:
@@ -90,4 +125,8 @@ class FileStore:
         except Exception as error:  # S3 clients raise errors of several families.
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StoreFull from error
+            if isinstance(error, PermissionError):
+                raise Outage(
+                    "the file store denies access; it must allow reading, writing and deleting"
+                ) from error
             raise Outage(f"the file store is not available ({type(error).__name__})") from error

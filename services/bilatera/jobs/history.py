@@ -1,56 +1,56 @@
-"""How the jobs of one study relate to each other."""
+"""How the jobs of one study relate to each other, by the rules in `bilatera.study`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from bilatera.jobs.store import JobStore, of_study
-from bilatera.v1 import result_pb2 as pb
+from bilatera.jobs.store import JobStore, of_study, result_or_fallback
+from bilatera.study.identity import is_reusable
+from bilatera.study.patient import Patient
+from bilatera.study.supersession import Outcome, flagged_sides, is_another_patient, superseded_by
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
 
 
-def study_records(store: JobStore, uid: str) -> list[JobRecord]:
-    """In the order in which their images were last sent."""
-    records = store.get_many(list(store.members(of_study(uid))))
-    return sorted(records, key=lambda record: record.sent_at)
+class History:
+    """A study's jobs as they are at one moment."""
+
+    def __init__(self, store: JobStore, uid: str) -> None:
+        self.records = sorted(store.get_many(list(store.members(of_study(uid)))), key=lambda r: r.sent_at)
+        """In the order in which their images were last sent."""
+        ended = [record for record in self.records if record.job.HasField("result")]
+        self.successors = _successors(ended)
+        """For each superseded job, the one that took its place."""
+        self.current = [record for record in reversed(ended) if record.job.id not in self.successors]
+        """Flagged results first, then those with scores, then the latest."""
+        self.current.sort(key=lambda r: (not flagged_sides(r.job.result), not r.job.result.stages))
+
+    def duplicate(self, identity: str, bundle_sha256: str) -> JobRecord | None:
+        """The job that already holds these images, unless it is done and its result cannot be reused."""
+        for record in reversed(self.records):
+            done = record.job.state == api.JOB_STATE_DONE
+            if record.images_digest == identity and (
+                not done or is_reusable(record.job.result, identity, bundle_sha256)
+            ):
+                return record
+        return None
+
+    def has_another_patient(self, new: JobRecord, *, replace: bool) -> bool:
+        """Whether a job that counts, or will, is another patient's, and the new one does not correct it."""
+        superseded = _successors(self.records)
+        return any(
+            is_another_patient(_outcome(new), _outcome(record), replace=replace)
+            for record in self.records
+            if record.job.id not in superseded
+        )
 
 
-def twin(store: JobStore, uid: str, images_digest: str, bundle_sha256: str) -> JobRecord | None:
-    """The job that already holds these images, unless another bundle gave its result."""
-    for record in reversed(study_records(store, uid)):
-        outdated = record.job.state == api.JOB_STATE_DONE and record.job.result.bundle.sha256 != bundle_sha256
-        if record.images_digest == images_digest and not outdated:
-            return record
-    return None
+def _successors(records: Sequence[JobRecord]) -> dict[str, str]:
+    return superseded_by(
+        {record.job.id: _outcome(record) for record in records},
+        {record.job.id: record.replaces for record in records},
+    )
 
 
-def succession(jobs: Iterable[api.Job]) -> list[str]:
-    """The ids of the jobs whose results have stood for a study in turn, given its jobs in order.
-
-    The order of sending decides, and not that of finishing.
-    """
-    line: list[api.Job] = []
-    for job in jobs:
-        if job.HasField("result") and (not line or covers(job.result, assessed(line[-1].result))):
-            line.append(job)
-    return [job.id for job in line]
-
-
-def assessed(result: pb.StudyResult) -> list[tuple[str, str]]:
-    """Each stage, side and view that the result was made from, with that image's SOPInstanceUID."""
-    images = {image.id: image for image in result.images}
-    return [
-        (f"{stage.name} {image.side} {image.view}", image.sop_instance_uid)
-        for stage in result.stages
-        for image in (images[record.image_id] for record in (*stage.left.maps, *stage.right.maps))
-    ]
-
-
-def covers(result: pb.StudyResult, earlier: Iterable[Sequence[str]]) -> bool:
-    """Whether a result lacks none of the views that an earlier one assessed, and so may replace it.
-
-    An image that a correction has given another side, or made no screening view, is not lacking.
-    """
-    views = {view for view, _ in assessed(result)}
-    refused = {image.sop_instance_uid for image in result.images if image.use == pb.IMAGE_USE_REFUSED}
-    judged = {image.sop_instance_uid for image in result.images} - refused - {""}
-    return all(view in views or uid in judged for view, uid in earlier)
+def _outcome(record: JobRecord) -> Outcome:
+    # A record of 0.3.0 has the PatientID alone.
+    by_id = Patient(record.fallback.identifiers.patient_id).hashed(record.job.study_instance_uid)
+    return Outcome.of(result_or_fallback(record), Patient(*record.patient) if record.patient else by_id)

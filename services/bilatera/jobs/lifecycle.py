@@ -4,10 +4,11 @@ Each is safe to repeat, since a writer that loses Redis in mid-write cannot know
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bilatera.errors import BilateraError
-from bilatera.jobs.store import OPEN
+from bilatera.jobs.store import OPEN, result_or_fallback
+from bilatera.study import corrections
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord, StoredFile
@@ -19,7 +20,7 @@ Edit = Callable[[JobRecord, float], None]
 
 
 class LeaseLost(BilateraError):
-    """The job was cancelled, or belongs to another attempt."""
+    """The job was cancelled or withdrawn, or belongs to another attempt."""
 
 
 class WrongState(BilateraError):
@@ -46,7 +47,7 @@ def cancel(record: JobRecord, now: float) -> None:
         raise WrongState("the job has already ended")
 
 
-def restock(files: Sequence[StoredFile]) -> Edit:
+def replace_files(files: Sequence[StoredFile]) -> Edit:
     def edit(record: JobRecord, now: float) -> None:
         del record.files[:]
         record.files.extend(files)
@@ -54,18 +55,33 @@ def restock(files: Sequence[StoredFile]) -> Edit:
     return edit
 
 
-def resubmit(priority: api.Priority, batch: str, *, overtaken: bool) -> Edit:
-    """Sending the right images again undoes a wrong sending that has overtaken them."""
+def resubmit(priority: api.Priority, batch: str, *, renew_order: bool, replaces: Sequence[str]) -> Edit:
+    """The same images have come again. With `renew_order` they are the study's latest once more."""
 
     def edit(record: JobRecord, now: float) -> None:
-        if overtaken:
+        if renew_order:
             record.sent_at = now
+        record.replaces[:] = sorted({*record.replaces, *replaces} - {record.job.id})
         if batch and batch not in record.job.batches:
             record.job.batches.append(batch)
         if record.job.state != api.JOB_STATE_DONE:
             if priority > record.job.priority:
                 record.job.priority, record.announced_at = priority, now
             retry(record, now)
+
+    return edit
+
+
+def withdraw(reasons: Mapping[str, str]) -> Edit:
+    """Images have left the study. A job that holds one ends as a refusal, whatever its state."""
+
+    def edit(record: JobRecord, now: float) -> None:
+        result = pb.StudyResult()
+        result.CopyFrom(result_or_fallback(record))
+        if corrections.withdraw(result, reasons):
+            _end(record, now, api.JOB_STATE_DONE, result)
+            record.lease = ""
+            del record.files[:], record.fallback.images[:]
 
     return edit
 

@@ -1,6 +1,6 @@
 """Pulls in Redis: requests to fetch studies from a PACS, which a bridge claims and works through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import cast
 
@@ -47,6 +47,7 @@ class PullStore:
                 record.pull.id, record.pull.state = pull_id, pacs.PULL_STATE_QUEUED
                 record.pull.order.CopyFrom(order)
                 record.bridge_id = record.pull.progress.hindrance = ""
+                record.pull.requested_at = self._jobs.now()
 
         return self._change(pull_id, edit)
 
@@ -78,6 +79,22 @@ class PullStore:
             record.pull.progress.CopyFrom(request.progress)
 
         self._change(request.pull_id, edit)
+
+    def forget(self, accession_numbers: Collection[str]) -> None:
+        """Take deleted studies' accession numbers out of every pull. The other terms keep their places."""
+
+        def edit(record: PullRecord) -> None:
+            terms, problems = record.pull.order.accession_numbers, record.pull.progress.problems
+            named = tuple(f"AccessionNumber {term}:" for term in terms if term in accession_numbers)
+            terms[:] = ["" if term in accession_numbers else term for term in terms]
+            problems[:] = [problem for problem in problems if not problem.startswith(named)]
+
+        with self._jobs.connection() as client:
+            keys = list(client.scan_iter(_key("*"), count=10_000)) if accession_numbers else []
+        for pull_id in (key.decode().removeprefix(_key("")) for key in keys):
+            with suppress(NoSuchPull):
+                if any(term in accession_numbers for term in self.get(pull_id).order.accession_numbers):
+                    self._change(pull_id, edit)
 
     def _read(self, pull_id: str) -> PullRecord:
         with self._jobs.connection() as client:

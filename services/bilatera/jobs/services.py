@@ -1,6 +1,5 @@
 """All that a process of the service works with."""
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,15 +8,15 @@ from celery import Celery
 from bilatera.errors import Outage
 from bilatera.inference.bundle import Bundle
 from bilatera.jobs.broker import announce
+from bilatera.jobs.deletion import Deletion
 from bilatera.jobs.files import FileStore
+from bilatera.jobs.layout import uploads_folder
 from bilatera.jobs.lifecycle import Edit
 from bilatera.jobs.metrics import JobMetrics
 from bilatera.jobs.store import JobStore
 from bilatera.runtime.logs import log
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
-
-_RETRY_S = 300
 
 
 @dataclass(frozen=True)
@@ -37,15 +36,11 @@ class Services:
         announce(self.celery, record)
         return record
 
-    def tidy(self, *folders: str) -> None:
-        """Remove litter now. What cannot be removed stays listed, and the sweep tries again."""
+    @property
+    def deletion(self) -> Deletion:
+        return Deletion(self.jobs, self.files)
+
+    def remove_uploads(self, job_id: str) -> None:
+        """Remove a job's images, which are scheduled for deletion, without waiting for the sweep."""
         with suppress(Outage):
-            for folder in folders:
-                try:
-                    self.files.remove(folder)
-                except Outage as fault:
-                    self.files.check()
-                    log("files not removed", logging.ERROR, folder=folder, cause=str(fault))
-                    self.jobs.litter(folder, from_time=self.jobs.now() + _RETRY_S)
-                else:
-                    self.jobs.tidied(folder)
+            self.deletion.remove_folders([uploads_folder(job_id)])

@@ -6,8 +6,9 @@ The two change in one transaction.
 
 import ssl
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, cast
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import redis
 from redis.backoff import NoBackoff
@@ -17,16 +18,24 @@ from redis.retry import Retry
 from bilatera.errors import BilateraError, Outage
 from bilatera.jobs.layout import results_folder, uploads_folder
 from bilatera.jobs.settings import Settings
+from bilatera.study.corrections import held_images
+from bilatera.study.supersession import image_keys
+from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 PREFIX = "bilatera:"
 OPEN = (api.JOB_STATE_QUEUED, api.JOB_STATE_RUNNING)
-LEASES, ENDED, LITTER = (f"{PREFIX}{name}" for name in ("leases", "ended", "litter"))
-DELETIONS_KEPT_S = 90 * 86_400
+LEASES, ENDED = f"{PREFIX}leases", f"{PREFIX}ended"
+PENDING_DELETIONS = f"{PREFIX}litter"
+"""Folders of the file store, by when the sweep is to remove them."""
 
-_SEQUENCE, _DELETIONS = f"{PREFIX}sequence", f"{PREFIX}deletions"
+_PENDING_STUDIES = f"{PREFIX}litter-studies"
+_SEQUENCE, _REINDEXED = f"{PREFIX}sequence", f"{PREFIX}reindexed"
+_REINDEX_AT_A_TIME = 200
 _REDIS_TIMEOUT_S = 20
 
 
@@ -56,6 +65,11 @@ def of_accession(number: str) -> str:
     return f"{PREFIX}accession:{number}"
 
 
+def of_image(key: str) -> str:
+    """The jobs that hold an image, by its SOPInstanceUID or the hash of its pixels."""
+    return f"{PREFIX}image:{key}"
+
+
 def waiting(priority: int) -> str:
     """Queued jobs, by when their message was sent."""
     return f"{PREFIX}waiting:{priority}"
@@ -79,7 +93,7 @@ def tls_options(settings: Settings) -> dict[str, Any]:
 
 
 class JobStore:
-    """Every method raises `Outage` while Redis is away. A write that raised may still have happened."""
+    """Every method raises `Outage` while Redis is down. A write that raised may still have happened."""
 
     def __init__(self, settings: Settings) -> None:
         self._redis = redis.Redis.from_url(
@@ -137,19 +151,29 @@ class JobStore:
                 transaction.zcard(index)
             return list(transaction.execute())
 
-    def add(self, record: JobRecord, twin_of: Callable[[], JobRecord | None]) -> JobRecord:
-        """Store a new job, unless its study already has one that `twin_of` returns."""
+    def latest_members(self, indexes: Sequence[str], count: int) -> set[str]:
+        """The ids with the highest scores in each index."""
+        with self.connection() as client, client.pipeline(transaction=False) as pipeline:
+            for index in indexes:
+                pipeline.zrange(index, -count, -1)
+            return {member.decode() for members in pipeline.execute() for member in members}
+
+    def add(self, record: JobRecord, check: Callable[[], JobRecord | None], *watched: str) -> JobRecord:
+        """Store a new job, unless `check` returns its duplicate or raises.
+
+        `check` runs again if the study's jobs or the `watched` keys change meanwhile.
+        """
 
         def attempt(transaction: Pipeline) -> JobRecord:
-            if twin := twin_of():
-                return twin
+            if duplicate := check():
+                return duplicate
             record.sequence = self._redis.incr(_SEQUENCE)
             transaction.multi()
             _write(transaction, None, record)
-            transaction.zrem(LITTER, uploads_folder(record.job.id))
+            _unschedule(transaction, uploads_folder(record.job.id))
             return record
 
-        return self._transaction(attempt, of_study(record.job.study_instance_uid))
+        return self._transaction(attempt, of_study(record.job.study_instance_uid), *watched)
 
     def change(self, job_id: str, edit: Callable[[JobRecord, float], None]) -> JobRecord:
         """Apply `edit(record, now)` atomically. It may be called again if another writer comes between."""
@@ -161,46 +185,71 @@ class JobStore:
             transaction.multi()
             if after != before:
                 _write(transaction, before, after)
-                if after.job.state == api.JOB_STATE_DONE != before.job.state:
-                    transaction.zadd(LITTER, {uploads_folder(job_id): 0})
+                if after.job.result.refusal == pb.REFUSAL_WITHDRAWN != before.job.result.refusal:
+                    _schedule_files(transaction, before)
+                elif after.job.state == api.JOB_STATE_DONE != before.job.state:
+                    _schedule(transaction, uploads_folder(job_id), after.job.study_instance_uid, 0)
             return after
 
         return self._transaction(attempt, _key(job_id))
 
-    def remove(self, job_id: str, *, only_if: Callable[[JobRecord], bool] | None = None) -> JobRecord:
-        """Forget a job, and list its files as litter. Without a condition, it is also listed as deleted."""
+    def remove(self, job_id: str, also: Callable[[Pipeline, JobRecord], bool]) -> JobRecord | None:
+        """Remove a job and schedule its files for deletion, if `also` agrees. It adds to the transaction."""
 
-        def attempt(transaction: Pipeline) -> JobRecord:
+        def attempt(transaction: Pipeline) -> JobRecord | None:
             record = self.get(job_id)
             transaction.multi()
-            if not only_if:
-                forgotten_ms = round(1000 * (self.now() - DELETIONS_KEPT_S))
-                transaction.xadd(_DELETIONS, {"job": job_id}, minid=forgotten_ms)
-            if not only_if or only_if(record):
-                _write(transaction, record, None)
-                transaction.zadd(LITTER, {uploads_folder(job_id): 0, results_folder(job_id): 0})
+            if not also(transaction, record):
+                return None
+            _write(transaction, record, None)
+            _schedule_files(transaction, record)
             return record
 
         return self._transaction(attempt, _key(job_id))
 
-    def deletions(self, *, after: str, limit: int) -> dict[str, str]:
-        """The ids of deleted jobs by their cursors, oldest first."""
-        with self.connection() as client:
-            entries = client.xrange(_DELETIONS, f"({after}" if after else "-", count=limit)
-        return {cursor.decode(): entry[b"job"].decode() for cursor, entry in entries}
-
-    def litter(self, folder: str, *, from_time: float) -> None:
+    def schedule_deletion(self, folder: str, *, at: float, study_uid: str = "") -> None:
         """Have the sweep remove a folder of the file store, so that a crash leaves no images behind."""
-        with self.connection() as client:
-            client.zadd(LITTER, {folder: from_time})
+        with self.connection() as client, client.pipeline() as transaction:
+            _schedule(transaction, folder, study_uid, at)
+            transaction.execute()
 
-    def tidied(self, folder: str) -> None:
-        with self.connection() as client:
-            client.zrem(LITTER, folder)
+    def unschedule_deletion(self, folder: str) -> None:
+        with self.connection() as client, client.pipeline() as transaction:
+            _unschedule(transaction, folder)
+            transaction.execute()
 
-    def _transaction(self, attempt: Callable[[Pipeline], JobRecord], watched: str) -> JobRecord:
+    def pending_deletions(self) -> dict[str, str]:
+        """The StudyInstanceUID of each folder that is still to be removed."""
         with self.connection() as client:
-            return cast(JobRecord, client.transaction(attempt, watched, value_from_callable=True))
+            return {name.decode(): uid.decode() for name, uid in client.hgetall(_PENDING_STUDIES).items()}
+
+    def reindex(self) -> None:
+        """Enter the next few of the jobs that 0.3.0 stored in the indexes of images, until all are in."""
+
+        def attempt(transaction: Pipeline, job_id: str) -> None:
+            records = self.get_many([job_id])
+            transaction.multi()
+            for record in records:
+                _write(transaction, None, record)
+
+        with self.connection() as client:
+            done = float(client.get(_REINDEXED) or -1)
+            if done == float("inf"):
+                return
+            jobs = self.members(listing(), after=done, limit=_REINDEX_AT_A_TIME)
+            for job_id in jobs:
+                with suppress(UnknownFormat):
+                    self._transaction(partial(attempt, job_id=job_id), _key(job_id))
+            client.set(_REINDEXED, max(jobs.values(), default=float("inf")))
+
+    def _transaction(self, attempt: Callable[[Pipeline], T], *watched: str) -> T:
+        with self.connection() as client:
+            return cast(T, client.transaction(attempt, *watched, value_from_callable=True))
+
+
+def result_or_fallback(record: JobRecord) -> pb.StudyResult:
+    """The job's result or, while it is open, the failure that stands ready for it, which lists its images."""
+    return record.job.result if record.job.HasField("result") else record.fallback
 
 
 def _key(job_id: str) -> str:
@@ -229,12 +278,34 @@ def _write(transaction: Pipeline, before: JobRecord | None, after: JobRecord | N
         transaction.delete(_key(job_id))
 
 
+def _schedule(transaction: Pipeline, folder: str, study_uid: str, at: float) -> None:
+    transaction.zadd(PENDING_DELETIONS, {folder: at})
+    if study_uid:
+        transaction.hset(_PENDING_STUDIES, folder, study_uid)
+
+
+def _schedule_files(transaction: Pipeline, record: JobRecord) -> None:
+    """Schedule all of a job's files. A worker that has the job may write more until its lease ends."""
+    job, running = record.job, record.job.state == api.JOB_STATE_RUNNING
+    _schedule(transaction, uploads_folder(job.id), job.study_instance_uid, 0)
+    at = record.lease_ends_at if running else 0
+    _schedule(transaction, results_folder(job.id), job.study_instance_uid, at)
+
+
+def _unschedule(transaction: Pipeline, folder: str) -> None:
+    transaction.zrem(PENDING_DELETIONS, folder)
+    transaction.hdel(_PENDING_STUDIES, folder)
+
+
 def _memberships(record: JobRecord) -> dict[str, float]:
     job = record.job
     indexes = [listing(state=state, batch=batch) for state in (0, job.state) for batch in ("", *job.batches)]
     indexes.append(of_study(job.study_instance_uid))
     if accession := record.fallback.identifiers.accession_number:
         indexes.append(of_accession(accession))
+    indexes += [
+        of_image(key) for image in held_images(result_or_fallback(record)) for key in image_keys(image)
+    ]
     scores = dict.fromkeys(indexes, float(record.sequence))
     if job.state not in OPEN:
         return scores | {ENDED: job.end_time.ToMicroseconds() / 1e6}

@@ -10,18 +10,16 @@ from bilatera.intake.manifest import picture_file
 from bilatera.jobs.layout import stored_name
 from bilatera.study.result import SIDES, VIEWS
 from bilatera.study.source import Source
-from bilatera.study.study import Study, StudyFile, assemble_study
+from bilatera.study.study import Study, StudyFile, assemble_study, excluded
 from bilatera.v1 import service_pb2 as api
 
 
 def uploaded_study(study_name: str, starts: Sequence[api.FileStart], folder: Path) -> Study:
-    """Raises `InputError` unless the files in `folder` are of one study."""
-    if any(bool(start.WhichOneof("kind")) != bool(study_name) for start in starts):
+    """Assemble the files in `folder`. Raises `InputError` unless they are of one study."""
+    if any(start.WhichOneof("kind") == (None if study_name else "picture") for start in starts):
         raise InputError("send either DICOM with no study_name, or pictures with one")
     files = [
-        _file(
-            start, Source(folder / stored_name(index), size=start.size, alias=start.name.replace("\\", "/"))
-        )
+        _file(start, Source(folder / stored_name(index), size=start.size, alias=""), picture=bool(study_name))
         for index, start in enumerate(starts)
     ]
     names = {study_name} if study_name else {file.header.study_uid for file in files} - {""}
@@ -32,16 +30,15 @@ def uploaded_study(study_name: str, starts: Sequence[api.FileStart], folder: Pat
     return assemble_study(names.pop(), files)
 
 
-def _file(start: api.FileStart, source: Source) -> StudyFile:
-    if start.HasField("unusable"):
-        exclusion = Exclusion(start.unusable.reason, start.unusable.refused)
-        return StudyFile(source, ImageHeader(exclusion=exclusion), picture=True)
+def _file(start: api.FileStart, source: Source, *, picture: bool) -> StudyFile:
+    unusable = Exclusion(start.unusable.reason, start.unusable.refused, withdrawn=not picture)
+    if picture and start.HasField("unusable"):
+        return StudyFile(source, ImageHeader(exclusion=unusable), picture=True)
     try:
-        return _picture(start.picture, source) if start.HasField("picture") else _dicom(source)
+        file = _picture(start.picture, source) if picture else _dicom(source)
     except InputError as error:
-        return StudyFile(
-            source, ImageHeader(exclusion=Exclusion.of(error)), picture=start.HasField("picture")
-        )
+        return StudyFile(source, ImageHeader(exclusion=Exclusion.of(error)), picture)
+    return excluded(file, unusable) if start.HasField("unusable") else file
 
 
 def _picture(picture: api.Picture, source: Source) -> StudyFile:

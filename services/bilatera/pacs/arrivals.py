@@ -8,17 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydicom.uid import KeyObjectSelectionDocumentStorage
+
 from bilatera.atomic import sync
 from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.dicom.header import ImageHeader, read_header
 from bilatera.dicom.kind import BREAST_ONLY
 from bilatera.errors import InputError
-from bilatera.gateway.upload import header_size
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
-from bilatera.study.source import Source
-from bilatera.study.study import StudyFile
 
 
 @dataclass
@@ -44,32 +43,35 @@ class Arrivals:
             del self.expected[uid]
 
     def take(self, path: Path, sop_class: str, *, pulled: bool | None) -> str:
-        """Keep a mammogram, on disk by the time this returns, or discard anything else.
+        """Keep a mammogram or obey a rejection note, on disk by the time this returns. Discard all else.
 
         Where the sender does not say whether it was `pulled`, it was if its study is being moved.
-        Returns the study's UID. Raises `InputError` for a mammogram that no study can be found for.
+        Returns the study's UID. Raises `InputError` for a mammogram or a note that cannot be used.
         """
+        outcome = "refused"
         try:
             header = _header(path, sop_class)
             tally = self.expected.get(header.study_uid)
             pulled = bool(tally and tally.by_move) if pulled is None else pulled
             if header.mammography:
-                self._keep(path, header, pulled=pulled)
+                outcome = "kept" if self._keep(path, header, pulled=pulled) else "discarded"
             else:
+                for uid in {uid for uid, _ in header.rejects}:
+                    listed = [instance for study, instance in header.rejects if study == uid]
+                    self._studies.reject(uid, listed, told=False)
                 self._studies.prolong(header.study_uid)
-        except Exception:
-            self._metrics.objects.labels("refused").inc()
-            raise
-        self._metrics.objects.labels("kept" if header.mammography else "discarded").inc()
+                outcome = "rejection" if header.rejects else "discarded"
+        finally:
+            self._metrics.objects.labels(outcome).inc()
         if tally and pulled:
             tally.objects += 1
-            tally.mammograms += header.mammography
+            tally.mammograms += outcome == "kept"
         return header.study_uid
 
-    def _keep(self, path: Path, header: ImageHeader, *, pulled: bool) -> None:
+    def _keep(self, path: Path, header: ImageHeader, *, pulled: bool) -> bool:
         if header.exclusion or header.raw:
             # The result lists it, but its pixels are never read.
-            os.truncate(path, header_size(StudyFile(Source.of(path), header)))
+            os.truncate(path, header.length)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"a 2D image may have {MAX_FILE_BYTES >> 20} MiB at most")
         if self._spool.free_mb() < self._min_free_mb:
@@ -77,7 +79,7 @@ class Arrivals:
         sync(path)
         with path.open("rb") as file:
             name = f"{hashlib.file_digest(file, 'sha256').hexdigest()}.dcm"
-        self._studies.add(path, name, header, pulled=pulled)
+        return self._studies.add(path, name, header, pulled=pulled)
 
 
 def _header(path: Path, sop_class: str) -> ImageHeader:
@@ -88,4 +90,6 @@ def _header(path: Path, sop_class: str) -> ImageHeader:
         header = ImageHeader(mammography=False)
     if not header.study_uid and (header.mammography or sop_class in BREAST_ONLY):
         raise InputError("a damaged header, or no StudyInstanceUID")
+    if sop_class == KeyObjectSelectionDocumentStorage and (not header.exclusion or header.exclusion.refused):
+        raise InputError("a damaged key object, which may be a rejection note")
     return header

@@ -1,4 +1,4 @@
-"""Runs the bridge: the DICOM port, and a thread for each chore, so that one outage stops no other."""
+"""Runs the bridge: the DICOM port, and a thread for each background task, so that none holds up another."""
 
 import logging
 import signal
@@ -20,6 +20,8 @@ from bilatera.pacs.peer import Peer
 from bilatera.pacs.pulling import Pulling
 from bilatera.pacs.receiver import Receiver
 from bilatera.pacs.reporting import Reporting
+from bilatera.pacs.repository import Repository
+from bilatera.pacs.retrieval import Retrieval
 from bilatera.pacs.settings import BridgeSettings
 from bilatera.pacs.spool import Spool
 from bilatera.pacs.studies import Studies
@@ -41,9 +43,10 @@ def run_bridge(settings: BridgeSettings) -> None:
     token = settings.token.get_secret_value() if settings.token else None
     credentials = Credentials(ca=settings.ca, cert=settings.cert, key=settings.key, token=token)
     client, spool = Client(settings.server, credentials, patience_s=0), Spool(settings.spool)
-    metrics, studies = BridgeMetrics(spool, settings.destination), Studies(spool, settings)
+    repository = Repository(spool)
+    metrics, studies = BridgeMetrics(repository, settings.destination), Studies(repository, settings)
     arrivals = Arrivals(spool, studies, metrics, min_free_mb=settings.min_free_mb)
-    receiver, outbox = Receiver(settings, arrivals, metrics), Outbox(spool, settings, metrics)
+    receiver, outbox = Receiver(settings, arrivals, metrics), Outbox(repository, settings, metrics)
     tls = calling_context(settings)
 
     def peer(address: Address) -> Peer:
@@ -51,28 +54,37 @@ def run_bridge(settings: BridgeSettings) -> None:
             return WebPeer(address, settings, arrivals)
         return DimsePeer(address, settings.ae_title, tls)
 
-    def tidy() -> bool:
-        spool.clear_incoming()
-        return studies.expire_one(but=set(arrivals.expected))
+    def being_pulled() -> set[str]:
+        return set(arrivals.expected)
 
+    def clean_up() -> bool:
+        spool.clear_incoming()
+        return studies.expire_one(but=being_pulled() | pulling.in_hand)
+
+    sources = {name: peer(address) for name, address in parse_sources(settings.source).items()}
+    retrieval = Retrieval(sources, repository, studies, arrivals, settings.quiet_s)
     pulling = Pulling(
         client,
-        {name: peer(address) for name, address in parse_sources(settings.source).items()},
-        bridge_id=spool.id,
+        retrieval,
+        repository=repository,
         studies=studies,
-        arrivals=arrivals,
         metrics=metrics,
         settings=settings,
         stopping=stopping,
     )
-    chores: dict[str, Callable[[], bool]] = {
-        "submit": Submitting(client, spool, studies, metrics, receiver.flowing).step,
-        "report": Reporting(client, spool, studies, outbox).step,
+    submitting = Submitting(
+        client, repository, studies, outbox, metrics, lambda: receiver.flowing() | being_pulled()
+    )
+    # By the names that the metrics and the log give them.
+    tasks: dict[str, Callable[[], bool]] = {
+        "submit": submitting.step,
+        "report": Reporting(client, repository, studies, outbox).step,
         "pull": pulling.step,
-        "tidy": tidy,
+        "refresh": retrieval.refresh,
+        "tidy": clean_up,
     }
     if settings.send_to:
-        chores["deliver"] = partial(outbox.deliver, peer(parse_address(settings.send_to)))
+        tasks["deliver"] = partial(outbox.deliver, peer(parse_address(settings.send_to)), being_pulled)
 
     files = {
         "dicom": settings.dicom_tls_cert,
@@ -83,8 +95,8 @@ def run_bridge(settings: BridgeSettings) -> None:
     start_http_server(settings.metrics_port, settings.metrics_host, metrics.registry)
     receiver.start(spool.incoming)
     threads = [
-        threading.Thread(target=_repeat, args=(name, chore, metrics, stopping), daemon=True)
-        for name, chore in chores.items()
+        threading.Thread(target=_repeat, args=(name, task, metrics, stopping), daemon=True)
+        for name, task in tasks.items()
     ]
     for thread in threads:
         thread.start()
@@ -98,12 +110,12 @@ def run_bridge(settings: BridgeSettings) -> None:
     log("bridge stopped")
 
 
-def _repeat(name: str, chore: Callable[[], bool], metrics: BridgeMetrics, stopping: threading.Event) -> None:
-    """A chore says whether it found work. Each new fault is logged once."""
+def _repeat(name: str, task: Callable[[], bool], metrics: BridgeMetrics, stopping: threading.Event) -> None:
+    """Run a task until the bridge stops, pausing when it finds no work. Each new fault is logged once."""
     pause_s, last_fault = 0.0, ""
     while not stopping.wait(pause_s):
         try:
-            pause_s, fault = 0 if chore() else _IDLE_S, ""
+            pause_s, fault = 0 if task() else _IDLE_S, ""
         except Exception as error:
             known = isinstance(error, BilateraError)
             pause_s = min(2 * pause_s + _IDLE_S, _LONGEST_PAUSE_S)

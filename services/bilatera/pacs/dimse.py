@@ -1,7 +1,7 @@
 """Calls a PACS with C-FIND, C-MOVE and C-STORE."""
 
 import ssl
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from pynetdicom.status import code_to_category
 
 from bilatera.errors import InputError, Outage, SetupError
 from bilatera.pacs.addresses import DimseAddress
-from bilatera.pacs.peer import MAX_MATCHES, RETURN_KEYS, Matches
+from bilatera.pacs.peer import MAX_MATCHES, RETURN_KEYS, Matches, Refusal
 from bilatera.pacs.receiver import bound_silence
 from bilatera.report.dicom.instance import item
 
@@ -72,19 +72,21 @@ class DimsePeer:
             )
         return int(status.get("NumberOfCompletedSuboperations") or 0)
 
-    def store(self, files: Sequence[Path]) -> Iterator[str]:
+    def store(self, files: Iterable[Path]) -> Iterator[Refusal | None]:
         with self._association(*_RESULT_CLASSES) as association:
             accepted = {context.abstract_syntax for context in association.accepted_contexts}
             for file in files:
                 dataset = pydicom.dcmread(file)
                 if dataset.SOPClassUID not in accepted:
-                    yield f"it takes no {dataset.SOPClassUID.name}; leave that type out of send-objects"
+                    yield Refusal(
+                        f"it takes no {dataset.SOPClassUID.name}; leave that type out of send-objects"
+                    )
                 elif "Status" not in (status := association.send_c_store(dataset)):
-                    yield "it broke off the C-STORE"
+                    yield Refusal("it broke off the C-STORE", may_be_stored=True)
                     return
                 else:
                     stored = code_to_category(status.Status) in ("Success", "Warning")
-                    yield "" if stored else f"C-STORE ended with status {status.Status:04X}"
+                    yield None if stored else Refusal(f"C-STORE ended with status {status.Status:04X}")
 
     def _code(self, status: Dataset) -> int:
         if "Status" not in status:

@@ -1,156 +1,175 @@
-"""Result objects from when they are made until the PACS has them, and which editions each study has had."""
+"""Result objects, from when they are made until the PACS has them."""
 
-import json
 import logging
-import sqlite3
+import threading
 import time
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from bilatera.atomic import write_atomically
-from bilatera.jobs.history import assessed, covers
+from bilatera.errors import BilateraError
+from bilatera.pacs import lifecycle
+from bilatera.pacs.lifecycle import StudyState
 from bilatera.pacs.metrics import BridgeMetrics
-from bilatera.pacs.peer import Peer
+from bilatera.pacs.peer import NoAnswer, Peer, Refusal
+from bilatera.pacs.repository import OutboxObject, Repository
+from bilatera.pacs.revisions import Plan, RevisionRecord
 from bilatera.pacs.settings import BridgeSettings, parse_kinds
-from bilatera.pacs.spool import Spool
 from bilatera.report.dicom.objects import ResultObject
-from bilatera.report.dicom.revision import Kind, Revision
 from bilatera.runtime.logs import log
-from bilatera.v1 import result_pb2 as pb
 
 _AT_A_TIME = 20
 _LONGEST_PAUSE_S = 300
 
 
 class Outbox:
-    def __init__(self, spool: Spool, settings: BridgeSettings, metrics: BridgeMetrics) -> None:
-        self._spool, self._metrics, self._destination = spool, metrics, settings.destination
+    def __init__(self, repository: Repository, settings: BridgeSettings, metrics: BridgeMetrics) -> None:
+        self._repository, self._metrics, self._destination = repository, metrics, settings.destination
         self.kinds = parse_kinds(settings.send_objects)
-        with spool.transaction():
-            spool.rows("UPDATE outbox SET send_at = 0")
+        self.writing = threading.Lock()
+        """Held while drafts are on disk, so that a deletion leaves none."""
+        with repository.transaction():
             self._settle_held(settings.held_results)
-            for kind in set(Kind) - set(self.kinds):
-                self._remake_without(kind)
+            for item in repository.objects():
+                if item.destination == self._destination and item.kind not in self.kinds:
+                    # An undelivered result goes in the types that are now wanted.
+                    repository.remove_object(item)
+                    repository.change(
+                        item.study, partial(lifecycle.to_send_again, destination=item.destination)
+                    )
+                else:
+                    repository.update_object(item._replace(send_at=0))
 
-    def edition(self, study: sqlite3.Row, result: pb.StudyResult, seed: str) -> Revision | None:
-        """None for a result that the destination has had: a PACS may answer each one by sending the study."""
-        editions = self._spool.rows("SELECT * FROM editions WHERE study = ? ORDER BY number", [study["uid"]])
-        # Only the last counts: a correction that is undone brings back a result that must be sent anew.
-        same = (
-            editions[-1] if editions and editions[-1]["seed"] == f"{seed} {editions[-1]['number']}" else None
-        )
-        if same and same["destination"] == study["destination"] and not study["again"]:
-            return None
-        number = same["number"] if same else 1 + max((row["number"] for row in editions), default=0)
-        seed, created = f"{seed} {number}", _time(same["created"] if same else time.time())
-        standing = [row for row in editions if row["stands"] and row["number"] < number]
-        if not standing:
-            return Revision(seed, created, number)
-        last = standing[-1]
-        earlier = Revision(last["seed"], _time(last["created"]), last["number"])
-        return Revision(seed, created, number, earlier, covers(result, json.loads(last["assessed"])))
+    def is_reportable(self, read: StudyState) -> bool:
+        """Whether the study is still as it was `read`."""
+        state = self._repository.study(read.uid)
+        return bool(state and lifecycle.is_reportable(state, read))
 
     def put(
         self,
-        study: sqlite3.Row,
-        result: pb.StudyResult,
-        edition: Revision | None,
+        read: StudyState,
+        records: Sequence[RevisionRecord],
+        plan: Plan,
         objects: Sequence[ResultObject],
         *,
         final: bool,
     ) -> None:
-        """Nothing is put if the study has changed since its row was read."""
-        spool, uid, destination = self._spool, study["uid"], study["destination"]
-        drafts = {spool.incoming / f"{made.sop_instance_uid}.dcm": made for made in objects}
-        try:
-            for draft, made in drafts.items():
-                write_atomically(draft, made.content)
-            with spool.transaction():
-                if self._settle(study, final=final) and edition:
-                    views, since = json.dumps(assessed(result)), study["owed_since"] or time.time()
-                    identity = (uid, edition.number, edition.seed, edition.created.timestamp())
-                    spool.rows(
-                        "REPLACE INTO editions VALUES (?, ?, ?, ?, ?, ?, ?)",
-                        [*identity, views, edition.replaces, destination],
+        """Carry out a plan, unless the study or its `records` have changed since they were read."""
+        repository, uid = self._repository, read.uid
+        drafts = {repository.spool.incoming / f"{made.sop_instance_uid}.dcm": made for made in objects}
+        with self.writing:
+            if not self.is_reportable(read):
+                return
+            try:
+                for draft, made in drafts.items():
+                    write_atomically(draft, made.content, private=True)
+                with repository.transaction():
+                    if not self.is_reportable(read) or repository.revisions(uid) != records:
+                        return
+                    self._cancel(uid, plan)
+                    number, since = (
+                        plan.revision.number if plan.revision else 0,
+                        read.owed_since or time.time(),
                     )
                     for draft, made in drafts.items():
-                        spool.adopt(draft, "outbox", draft.name)
-                        spool.rows(
-                            "REPLACE INTO outbox (file, study, edition, kind, destination, created) "
-                            "VALUES (?, ?, ?, ?, ?, ?)",
-                            [draft.name, uid, edition.number, made.kind, destination, since],
-                        )
-        finally:
-            for draft in drafts:
-                draft.unlink(missing_ok=True)
+                        item = OutboxObject(draft.name, uid, number, made.kind, read.destination, since)
+                        repository.add_object(item, draft)
+                    repository.change(uid, lambda state, _: lifecycle.reported(state, final=final))
+            finally:
+                for draft in drafts:
+                    draft.unlink(missing_ok=True)
 
-    def deliver(self, peer: Peer) -> bool:
-        """An object that the PACS refuses is offered again ever more rarely, and holds up no other."""
-        spool = self._spool
-        due = spool.rows(
-            "SELECT * FROM outbox WHERE destination = ? AND send_at <= ? ORDER BY send_at, rowid LIMIT ?",
-            [self._destination, time.time(), _AT_A_TIME],
-        )
+    def deliver(self, peer: Peer, arriving: Callable[[], Collection[str]]) -> bool:
+        """Send what is due. A refused object is offered ever more rarely, and holds up no other."""
+        repository = self._repository
+        due = [
+            item
+            for item in repository.due_objects(self._destination, _AT_A_TIME)
+            if item.study not in arriving()
+        ]
         if not due:
             return False
         # An object that breaks the connection must not be the first for ever.
-        spool.rows("UPDATE outbox SET send_at = ? WHERE file = ?", [time.time(), due[0]["file"]])
-        refusals = peer.store([spool.folder / "outbox" / row["file"] for row in due])
-        for refusal, row in zip(refusals, due, strict=False):
-            self._metrics.deliveries.labels("refused" if refusal else "stored").inc()
-            facts = {"study_instance_uid": row["study"], "sop_instance_uid": row["file"].removesuffix(".dcm")}
-            if refusal:
-                send_at = time.time() + min(2 ** min(row["refusals"], 10), _LONGEST_PAUSE_S)
-                spool.rows(
-                    "UPDATE outbox SET send_at = ?, refusals = refusals + 1 WHERE file = ?",
-                    [send_at, row["file"]],
-                )
-                log("object not delivered", logging.WARNING, cause=f"{self._destination}: {refusal}", **facts)
-            else:
-                with spool.transaction():
-                    spool.remove("outbox", "file = ?", [row["file"]])
-                    spool.rows("UPDATE studies SET touched = ? WHERE uid = ?", [time.time(), row["study"]])
-                log("object delivered", destination=self._destination, **facts)
+        repository.update_object(due[0]._replace(send_at=time.time()))
+        in_flight: list[tuple[OutboxObject, bool]] = []
+
+        def files() -> Iterator[Path]:
+            """Look at each study again just before its object goes, since a correction may have come."""
+            for item in due:
+                with repository.transaction():
+                    state = repository.study(item.study)
+                    present = any(one.file == item.file for one in repository.objects(item.study))
+                    if not present or (state and not state.is_settled):
+                        continue
+                    in_flight[:] = [(item, repository.set_offered(item, True))]
+                yield repository.spool.folder / "outbox" / item.file
+
+        try:
+            for refusal in peer.store(files()):
+                self._sent(*in_flight.pop(), refusal)
+        except BilateraError as error:
+            for item, first_offer in in_flight:
+                if first_offer and not isinstance(error, NoAnswer):
+                    repository.set_offered(item, False)
+            raise
         return True
 
-    def _settle(self, study: sqlite3.Row, *, final: bool) -> bool:
-        """Note that the study's result is no longer owed, unless more of the study has come."""
-        done = ", check_at = NULL, destination = ''" * final
-        return bool(
-            self._spool.rows(
-                f"UPDATE studies SET owed_since = NULL, again = 0{done} "
-                "WHERE uid = ? AND revision = ? AND job = ? RETURNING 1",
-                [study["uid"], study["revision"], study["job"]],
-            )
-        )
+    def _cancel(self, uid: str, plan: Plan) -> None:
+        """Remove the objects that a plan outdates, and save its records."""
+        cancelled = [item for item in self._repository.objects(uid) if item.revision in plan.cancelled]
+        for item in cancelled:
+            self._repository.remove_object(item)
+            log("object superseded", **_facts(item))
+        broken = {item.revision for item in cancelled}
+        earlier = [replace(one, destination="") if one.number in broken else one for one in plan.records[:-1]]
+        self._repository.save_revisions(uid, [*earlier, *plan.records[-1:]])
 
-    def _remake_without(self, kind: Kind) -> None:
-        """A result that is still undelivered goes in the types that are now wanted."""
-        unwanted, values = "kind = ?1 AND destination = ?2", [kind, self._destination]
-        self._spool.rows(
-            "UPDATE studies SET destination = ?2, again = 1, owed_since = touched, check_at = 0 "
-            f"WHERE uid IN (SELECT study FROM outbox WHERE {unwanted})",
-            values,
-        )
-        self._spool.remove("outbox", unwanted, values)
+    def _sent(self, item: OutboxObject, first_offer: bool, refusal: Refusal | None) -> None:
+        repository = self._repository
+        with repository.transaction():
+            if refusal:
+                send_at = time.time() + min(2 ** min(item.refusals, 10), _LONGEST_PAUSE_S)
+                repository.update_object(item._replace(send_at=send_at, refusals=item.refusals + 1))
+                if first_offer and not refusal.may_be_stored:
+                    repository.set_offered(item, False)
+            else:
+                repository.remove_object(item, delivered=True)
+                repository.change(item.study, lambda state, now: replace(state, touched=now))
+        self._metrics.deliveries.labels("refused" if refusal else "stored").inc()
+        if refusal:
+            log(
+                "object not delivered",
+                logging.WARNING,
+                cause=f"{self._destination}: {refusal.cause}",
+                **_facts(item),
+            )
+        else:
+            log("object delivered", destination=self._destination, **_facts(item))
 
     def _settle_held(self, choice: str) -> None:
         """A stored object cannot be taken back, so it goes to a new destination only on request."""
-        spool, here = self._spool, self._destination
-        if choice == "send":
-            for table in ("outbox", "studies"):
-                spool.rows(f"UPDATE {table} SET destination = ? WHERE destination != ''", [here])
-        elif choice == "drop":
-            spool.rows("UPDATE editions SET destination = '' WHERE destination != ?", [here])
-            spool.remove("outbox", "destination != ?", [here])
-            spool.rows(
-                "UPDATE studies SET destination = '', owed_since = NULL, check_at = NULL "
-                "WHERE destination != ?",
-                [here],
-            )
-        elif held := spool.value("SELECT COUNT(DISTINCT study) FROM outbox WHERE destination != ?", [here]):
-            log("results are held for another destination; set held-results", logging.WARNING, studies=held)
+        repository, here = self._repository, self._destination
+        held = [item for item in repository.objects() if item.destination != here]
+        if choice == "keep":
+            if studies := len({item.study for item in held}):
+                log(
+                    "results are held for another destination; set held-results",
+                    logging.WARNING,
+                    studies=studies,
+                )
+            return
+        for item in held:
+            if choice == "send":
+                repository.update_object(item._replace(destination=here))
+            else:
+                repository.remove_object(item)
+        destination = here if choice == "send" else ""
+        for state in repository.owed_elsewhere(here):
+            repository.change(state.uid, lambda state, _: lifecycle.redirected(state, destination))
 
 
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(int(seconds), UTC)
+def _facts(item: OutboxObject) -> dict[str, Any]:
+    return {"study_instance_uid": item.study, "sop_instance_uid": item.file.removesuffix(".dcm")}

@@ -1,9 +1,7 @@
 """Works through pulls, a study at a time. The gateway holds their progress, so any restart resumes them."""
 
-import sqlite3
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 
 import grpc
@@ -11,9 +9,11 @@ import grpc
 from bilatera.errors import InputError, Outage, SetupError
 from bilatera.gateway.client import Client, ServiceError
 from bilatera.gateway.orders import UID, term_count
-from bilatera.pacs.arrivals import Arrivals
+from bilatera.pacs.lifecycle import StudyState
 from bilatera.pacs.metrics import BridgeMetrics
 from bilatera.pacs.peer import Peer
+from bilatera.pacs.repository import Repository
+from bilatera.pacs.retrieval import Retrieval
 from bilatera.pacs.search import Search
 from bilatera.pacs.settings import BridgeSettings
 from bilatera.pacs.studies import Studies
@@ -31,19 +31,21 @@ class Pulling:
     def __init__(
         self,
         client: Client,
-        sources: Mapping[str, Peer],
+        retrieval: Retrieval,
         *,
-        bridge_id: str,
+        repository: Repository,
         studies: Studies,
-        arrivals: Arrivals,
         metrics: BridgeMetrics,
         settings: BridgeSettings,
         stopping: threading.Event,
     ) -> None:
-        self._client, self._sources, self._bridge_id = client, sources, bridge_id
-        self._studies, self._arrivals, self._metrics = studies, arrivals, metrics
+        self._client, self._retrieval, self._sources = client, retrieval, retrieval.sources
+        self._repository, self._bridge_id = repository, repository.spool.id
+        self._studies, self._metrics = studies, metrics
         self._settings, self._stopping = settings, stopping
         self._study_s, self._next_study_at = 60 / settings.pull_studies_per_minute, 0.0
+        self.in_hand: set[str] = set()
+        """The study that is being fetched or submitted, which must not expire meanwhile."""
 
     def step(self) -> bool:
         """Give one pull a turn, so that a long one holds up no other."""
@@ -117,51 +119,44 @@ class Pulling:
             return 0
 
     def _fetch(self, pull: pacs.Pull, peer: Peer, uid: str) -> None:
-        """A study that did not come whole is not screened."""
+        """Fetch a study and count it. One that did not come whole is not screened."""
         try:
             if not UID.fullmatch(uid):
                 raise InputError("the PACS gave no valid StudyInstanceUID")
             for _ in range(_TRIES - 1):
                 with suppress(InputError):
-                    row = self._retrieve(pull.order, peer, uid)
+                    state = self._retrieve(pull, peer, uid)
                     break
             else:
-                row = self._retrieve(pull.order, peer, uid)
-            if row and row["refusal"]:
-                raise InputError(row["refusal"])
+                state = self._retrieve(pull, peer, uid)
+            if state and state.refusal:
+                raise InputError(state.refusal)
         except InputError as error:
             self._pause(0)
             self._count(pull, "failed", f"{uid[:64]}: {error}")
         else:
-            self._count(pull, "submitted" if row else "skipped")
+            self._count(pull, "submitted" if state else "skipped")
 
-    def _retrieve(self, order: pacs.PullOrder, peer: Peer, uid: str) -> sqlite3.Row | None:
-        """The study's row once it has been put to the gateway, or None if it holds no mammogram."""
+    def _retrieve(self, pull: pacs.Pull, peer: Peer, uid: str) -> StudyState | None:
+        """The study once it has been put to the gateway; None if it holds no mammogram, or is deleted."""
+        if self._studies.is_deleted_since(uid, pull.requested_at):
+            return None
         self._pause(self._next_study_at - time.monotonic())
         if self._studies.is_tight():
             raise Outage("the spool's disk is nearly full")
         self._next_study_at = time.monotonic() + self._study_s
-        began = time.time()
-        with self._arrivals.expecting(uid, by_move=peer.moves) as tally:
-            try:
-                sent = peer.retrieve(uid)
-            except Outage as outage:
-                # If the PACS still answers, the fault is this study's.
-                peer.find({"StudyInstanceUID": uid})
-                raise InputError(str(outage)) from outage
-            if tally.objects < max(sent, 1):
-                raise InputError(
-                    f"{tally.objects} of {sent} objects came; does the PACS send to this bridge?"
-                )
-            if not tally.mammograms:
+        self.in_hand = {uid}
+        try:
+            if not self._retrieval.retrieve(peer, uid, pull):
                 return None
-            self._studies.release(uid, since=began, batch=order.batch, deliver=order.deliver)
             gives_up_at = time.monotonic() + _TURN_S
-            while (row := self._studies.get(uid)) and row["batch"]:
+            while (state := self._repository.study(uid)) and state.batch:
                 if time.monotonic() > gives_up_at:
                     raise Outage("the gateway takes no study now")
                 self._pause(0.1)
-            return row
+            return state
+        finally:
+            self.in_hand = set()
 
     def _count(self, pull: pacs.Pull, outcome: str, problem: str = "") -> None:
         setattr(pull.progress, outcome, getattr(pull.progress, outcome) + 1)

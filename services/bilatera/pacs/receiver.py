@@ -66,6 +66,7 @@ class Receiver:
                     (evt.EVT_ACCEPTED, lambda _: self._metrics.associations.labels("accepted").inc()),
                     (evt.EVT_REJECTED, self._on_rejected),
                     (evt.EVT_DATA_RECV, self._on_data),
+                    (evt.EVT_CONN_CLOSE, _remove_broken_transfer),
                     (evt.EVT_C_STORE, self._on_store),
                 ],
             )
@@ -145,8 +146,15 @@ class Receiver:
         return 0
 
 
+def _remove_broken_transfer(event: Event) -> None:
+    """Remove the file of an object that was cut off, which pynetdicom would leave with the patient's name."""
+    if (message := event.assoc.dimse.message) and (file := message._data_set_file):
+        file.close()
+        Path(file.name).unlink(missing_ok=True)
+
+
 def bound_silence(event: Event, timeout_s: float) -> None:
-    """pynetdicom's own time limits do not end a read or a write that has begun."""
+    """Give the socket a time limit, since pynetdicom's own do not end a read or a write that has begun."""
     if event.assoc.dul.socket and event.assoc.dul.socket.socket:
         event.assoc.dul.socket.socket.settimeout(timeout_s)
 

@@ -9,74 +9,101 @@ from functools import partial
 import grpc
 
 from bilatera.gateway.client import Client, ServiceError
+from bilatera.pacs import lifecycle
+from bilatera.pacs.lifecycle import Phase, StudyState
 from bilatera.pacs.outbox import Outbox
-from bilatera.pacs.spool import Spool
+from bilatera.pacs.repository import Repository
+from bilatera.pacs.revisions import RevisionRecord, plan_revision
 from bilatera.pacs.studies import Studies
-from bilatera.report.dicom.objects import content_hash, result_objects
+from bilatera.report.dicom.objects import addressee_hash, content_hash, result_objects
 from bilatera.runtime.logs import log
-from bilatera.study.result import unscreened_result
-from bilatera.study.study import Study
+from bilatera.study.result import refused_by_gateway, unscreened_result
+from bilatera.study.study import Study, by_patient
+from bilatera.study.supersession import Outcome
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 
-_SOONEST_S, _LATEST_S = 0.5, 60
-
 
 class Reporting:
-    def __init__(self, client: Client, spool: Spool, studies: Studies, outbox: Outbox) -> None:
-        self._client, self._spool, self._studies, self._outbox = client, spool, studies, outbox
+    def __init__(self, client: Client, repository: Repository, studies: Studies, outbox: Outbox) -> None:
+        self._client, self._repository, self._studies, self._outbox = client, repository, studies, outbox
 
     def step(self) -> bool:
-        """A study that waits for a newer job gets that one's result alone."""
-        now = time.time()
-        due = self._spool.rows(
-            "SELECT * FROM studies WHERE check_at <= ? AND submit_at IS NULL ORDER BY check_at LIMIT 1", [now]
-        )
-        for row in due:
-            pause_s = min(max((now - row["touched"]) / 10, _SOONEST_S), _LATEST_S)
-            self._spool.rows("UPDATE studies SET check_at = ? WHERE uid = ?", [now + pause_s, row["uid"]])
-            if row["refusal"]:
-                self._report_refusal(row)
-            else:
-                self._check(row)
-        return bool(due)
-
-    def _check(self, row: sqlite3.Row) -> None:
+        """Check on one study. One that waits for a newer job gets that job's result alone."""
+        if not (state := self._repository.due(Phase.SCREENING, time.time())):
+            return False
+        self._repository.change(state.uid, lifecycle.checked)
         try:
-            job = self._client.get(row["job"])
+            if state.refusal:
+                study = refused_by_gateway(self._study(state), state.refusal)
+                result = unscreened_result(study, self._client.bundle().bundle, identifiers=False)
+                self._report(state, result, final=True)
+            else:
+                self._check(state)
+        except Exception:
+            # A correction or a deletion may have taken its files away.
+            if self._outbox.is_reportable(state):
+                raise
+        return True
+
+    def _check(self, state: StudyState) -> None:
+        try:
+            job = self._client.get(state.job)
         except ServiceError as error:
             if error.code is not grpc.StatusCode.NOT_FOUND:
                 raise
-            if row["owed_since"]:
-                self._studies.resubmit(row["uid"], row["job"])
+            self._repository.change(state.uid, partial(lifecycle.job_lost, job=state.job))
             return
         if not job.HasField("result"):
             return
         # A failed job is watched for as long as its images are kept, since it may be retried.
         final = job.state == api.JOB_STATE_DONE
         try:
-            self._report(row, job.result, final=final)
+            self._report(state, job.result, final=final)
         except Exception as error:
             lost = isinstance(error, ServiceError) and error.code is grpc.StatusCode.DATA_LOSS
-            if isinstance(error, OSError | sqlite3.Error | ServiceError) and not lost:
+            transient = isinstance(error, OSError | sqlite3.Error | ServiceError) and not lost
+            if transient or not self._outbox.is_reportable(state):
                 raise
             log("result objects could not be made", logging.ERROR, error=error, job_id=job.id)
             cause = "its result could not be written as DICOM; read it with `bilatera results`"
-            failure = unscreened_result(self._study(row), job.result.bundle, failure=cause, identifiers=False)
-            self._report(row, failure, final=final)
+            failure = unscreened_result(
+                self._study(state), job.result.bundle, failure=cause, identifiers=False
+            )
+            self._report(state, failure, final=final)
 
-    def _report_refusal(self, row: sqlite3.Row) -> None:
-        study = replace(self._study(row), refusal=pb.REFUSAL_OVER_LIMIT, refusal_reason=row["refusal"])
-        result = unscreened_result(study, self._client.bundle().bundle, identifiers=False)
-        self._report(row, result, final=True)
+    def _report(self, state: StudyState, result: pb.StudyResult, *, final: bool) -> None:
+        study, records = self._study(state), self._repository.revisions(state.uid)
+        new = RevisionRecord(
+            number=0,
+            seed=content_hash(result, study),
+            created=time.time(),
+            outcome=Outcome.of(result, study.patient.hashed(state.uid)),
+            addressee=addressee_hash(result, study),
+            destination=state.destination,
+        )
+        plan = plan_revision(
+            records,
+            new,
+            whole=state.whole and bool(result.stages),
+            withdrawn={*study.withdrawn, *self._repository.rejected(state.uid)},
+            again=state.again,
+            emptied=all(image.withdrawn for image in state.job_images),
+        )
+        objects = []
+        if plan.revision:
+            read_map = partial(self._client.fetch, state.job)
+            objects = result_objects(result, study, plan.revision, read_map, self._outbox.kinds)
+        if plan.revision or state.owed_since or final:
+            self._outbox.put(state, records, plan, objects, final=final)
 
-    def _report(self, row: sqlite3.Row, result: pb.StudyResult, *, final: bool) -> None:
-        study, objects = self._study(row), []
-        if edition := self._outbox.edition(row, result, content_hash(result, study)):
-            read_map = partial(self._client.fetch, row["job"])
-            objects = result_objects(result, study, edition, read_map, self._outbox.kinds)
-        if edition or row["owed_since"] or final:
-            self._outbox.put(row, result, edition, objects, final=final)
+    def _study(self, state: StudyState) -> Study:
+        """The study as its job got it. Of several patients, only the one sent last gets objects.
 
-    def _study(self, row: sqlite3.Row) -> Study:
-        return self._studies.assemble(row["uid"], row["job_images"])
+        The others' IDs may have been retired by a merge, unless the PACS has just given them all.
+        """
+        study = self._studies.assemble(state.uid, state.job_images)
+        if study.refusal != pb.REFUSAL_MIXED_PATIENTS or state.whole:
+            return study
+        latest = max(by_patient(study.files), key=lambda files: max(file.source.modified for file in files))
+        return replace(study, files=tuple(latest))

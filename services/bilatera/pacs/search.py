@@ -39,7 +39,8 @@ class Search:
         if order.study_instance_uids:
             return self._named("StudyInstanceUID", order.study_instance_uids[index])
         if order.accession_numbers:
-            return self._named("AccessionNumber", order.accession_numbers[index])
+            number = order.accession_numbers[index]
+            return self._named("AccessionNumber", number) if number else Found(1, [])
         day = date.fromisoformat(order.first_date) + timedelta(index)
         # Ever wider ranges skip the times with no study. Studies are listed a day at a time.
         days = min(self._stride, term_count(order) - index)

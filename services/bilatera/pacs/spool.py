@@ -5,76 +5,23 @@ and the next start removes those.
 """
 
 import fcntl
+import os
 import shutil
 import sqlite3
 import threading
 import time
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bilatera.atomic import sync
-from bilatera.errors import SetupError
+from bilatera.dicom.header import read_header
+from bilatera.errors import InputError, SetupError
+from bilatera.pacs.schema import open_database
 
-FORMAT_VERSION = 1
-
-_ABANDONED_S = 900
-_SCHEMA = """
-CREATE TABLE bridge (id TEXT NOT NULL, deletions_cursor TEXT NOT NULL DEFAULT '');
-CREATE TABLE studies (
-    uid TEXT PRIMARY KEY,
-    revision INTEGER NOT NULL DEFAULT 0,        -- rises with every arrival
-    touched REAL NOT NULL,                      -- the last arrival, submission or delivery
-    forwarded INTEGER NOT NULL DEFAULT 0,       -- whether it ever came unasked
-    submit_at REAL,                             -- null unless it waits to be submitted
-    wait_s REAL NOT NULL DEFAULT 0,
-    waiting_since REAL,
-    live INTEGER NOT NULL DEFAULT 0,
-    batch TEXT NOT NULL DEFAULT '',
-    job TEXT NOT NULL DEFAULT '',
-    job_images TEXT NOT NULL DEFAULT '[]',      -- the images as that job got them
-    refusal TEXT NOT NULL DEFAULT '',           -- why the gateway would not take them
-    destination TEXT NOT NULL DEFAULT '',       -- where the job's result goes; empty for nowhere
-    owed_since REAL,                            -- null once that result is in the outbox
-    again INTEGER NOT NULL DEFAULT 0,           -- whether it goes even if it has gone before
-    check_at REAL
-);
-CREATE INDEX studies_to_submit ON studies (submit_at);
-CREATE INDEX studies_to_check ON studies (check_at);
-CREATE INDEX studies_by_job ON studies (job);
-CREATE INDEX studies_by_age ON studies (touched);
-CREATE TABLE images (
-    file TEXT PRIMARY KEY,
-    study TEXT NOT NULL,
-    sop_instance_uid TEXT NOT NULL,
-    view TEXT,                                  -- null unless it can serve as a standard view
-    received REAL NOT NULL
-);
-CREATE INDEX images_by_study ON images (study);
-CREATE TABLE editions (
-    study TEXT NOT NULL,
-    number INTEGER NOT NULL,
-    seed TEXT NOT NULL,
-    created REAL NOT NULL,
-    assessed TEXT NOT NULL,
-    stands INTEGER NOT NULL,                    -- whether it replaced the one that stood before
-    destination TEXT NOT NULL,
-    PRIMARY KEY (study, number)
-);
-CREATE TABLE outbox (
-    file TEXT PRIMARY KEY,
-    study TEXT NOT NULL,
-    edition INTEGER NOT NULL,
-    kind TEXT NOT NULL,
-    destination TEXT NOT NULL,
-    created REAL NOT NULL,
-    send_at REAL NOT NULL DEFAULT 0,
-    refusals INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX outbox_by_study ON outbox (study);
-"""
+_ABANDONED_S, _STALLED_S = 900, 1
 
 
 class Spool:
@@ -90,9 +37,9 @@ class Spool:
             fcntl.flock(self._held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise SetupError(f"another bridge is using {folder}; stop it, or give another spool") from error
-        self._lock, self._litter = threading.RLock(), list[Path]()
+        self._lock, self._after_commit = threading.RLock(), list[Callable[[], object]]()
         try:
-            self._database = _opened(self.folder / "spool.sqlite")
+            self._database = open_database(self.folder / "spool.sqlite")
         except sqlite3.Error as error:
             raise SetupError(f"the database in {folder} cannot be used ({error})") from error
         self.id: str = self.value("SELECT id FROM bridge")
@@ -106,17 +53,20 @@ class Spool:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """On disk when it ends, or undone if it raises."""
+        """Make changes that are on disk when it ends, or undone if it raises. It joins one that is open."""
         with self._lock:
+            if self._database.in_transaction:
+                yield
+                return
             self._database.execute("BEGIN IMMEDIATE")
             try:
                 yield
                 self._database.commit()
-                for path in self._litter:
-                    path.unlink(missing_ok=True)
+                for step in self._after_commit:
+                    step()
             finally:
                 self._database.rollback()
-                self._litter.clear()
+                self._after_commit.clear()
 
     def rows(self, statement: str, values: Sequence[object] = ()) -> list[sqlite3.Row]:
         with self._lock:
@@ -132,8 +82,30 @@ class Spool:
 
     def remove(self, table: str, condition: str, values: Sequence[object] = ()) -> None:
         """Within a transaction: delete rows, and their files once it is on disk."""
-        gone = self.rows(f"DELETE FROM {table} WHERE {condition} RETURNING file", values)
-        self._litter += [self.folder / table / row["file"] for row in gone]
+        for row in self.rows(f"DELETE FROM {table} WHERE {condition} RETURNING file", values):
+            self._after_commit.append(partial(self._unlink_unnamed, table, row["file"]))
+
+    def truncate(self, table: str, name: str, length: int) -> None:
+        """Within a transaction: cut a file short once it is on disk."""
+        self._after_commit.append(partial(os.truncate, self.folder / table / name, length))
+
+    def purge(self, studies: Collection[str]) -> None:
+        """Remove what is left of deleted studies: in the database's log, and in transfers that broke off."""
+        self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        for path in self.incoming.iterdir():
+            with suppress(FileNotFoundError):
+                study = ""
+                with path.open("rb") as file, suppress(InputError):
+                    study = read_header(file).study_uid
+                # A header names its patient before its study, which may itself be cut short.
+                stalled = time.time() - path.stat().st_mtime > _STALLED_S
+                if study in studies or (stalled and any(uid.startswith(study) for uid in studies)):
+                    path.unlink()
+
+    def _unlink_unnamed(self, table: str, name: str) -> None:
+        """Remove a file, unless the transaction went on to store another under its name."""
+        if not self.rows(f"SELECT 1 FROM {table} WHERE file = ?", [name]):
+            (self.folder / table / name).unlink(missing_ok=True)
 
     def free_mb(self) -> float:
         return shutil.disk_usage(self.folder).free / 2**20
@@ -144,18 +116,3 @@ class Spool:
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > older_than_s:
                     path.unlink()
-
-
-def _opened(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    database.row_factory = sqlite3.Row
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT_VERSION:
-        raise SetupError(f"{path} is stored in format {version}; upgrade Bilatera")
-    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-    if not version:
-        database.executescript(
-            f"BEGIN; {_SCHEMA} INSERT INTO bridge (id) VALUES ('{uuid.uuid4().hex}');"
-            f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
-        )
-    return database

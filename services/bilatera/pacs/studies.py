@@ -1,183 +1,232 @@
-"""The studies in the spool: their images, when each is submitted, and when it is forgotten.
+"""What arrivals, corrections, pulls and deletions do to the studies in the spool.
 
-A study has one job at a time, the latest. That job has all the images of the earlier ones.
+A study has one job at a time, the latest.
 """
 
-import json
-import sqlite3
+import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from bilatera.dicom.header import ImageHeader, read_header
+from bilatera.dicom.header import Exclusion, ImageHeader, read_header
+from bilatera.pacs import lifecycle
+from bilatera.pacs.lifecycle import Phase, StoredImage, StudyState
+from bilatera.pacs.repository import Repository, Tombstone
 from bilatera.pacs.settings import BridgeSettings
-from bilatera.pacs.spool import Spool
+from bilatera.runtime.logs import log
+from bilatera.study.corrections import NEIGHBOURS, REJECTED, REMOVED, comparable, moved_to
+from bilatera.study.patient import Patient
 from bilatera.study.source import Source
-from bilatera.study.study import Study, StudyFile, assemble_study
+from bilatera.study.study import Study, StudyFile, assemble_study, excluded
+from bilatera.study.supersession import Outcome, is_same_image
+from bilatera.v1 import pacs_pb2 as pacs
 
 _STANDARD_VIEWS = 4
-_FINISHED = "submit_at IS NULL AND owed_since IS NULL AND uid NOT IN (SELECT study FROM outbox)"
 
 
 class Studies:
-    def __init__(self, spool: Spool, settings: BridgeSettings) -> None:
-        self._spool, self._settings = spool, settings
-        # No image could come while the bridge was away, so that was no quiet time.
-        spool.rows("UPDATE studies SET submit_at = ? + wait_s WHERE submit_at IS NOT NULL", [time.time()])
+    def __init__(self, repository: Repository, settings: BridgeSettings) -> None:
+        self._repository, self._settings = repository, settings
+        # No image could come while the bridge was down, so that was no quiet time.
+        with repository.transaction():
+            for state in repository.in_phase(Phase.COLLECTING):
+                self.prolong(state.uid)
 
-    def get(self, uid: str) -> sqlite3.Row | None:
-        return next(iter(self._spool.rows("SELECT * FROM studies WHERE uid = ?", [uid])), None)
+    def add(self, synced: Path, name: str, header: ImageHeader, *, pulled: bool) -> bool:
+        """Take an image over, unless it has been rejected. It leaves any other study that holds it.
 
-    def add(self, synced: Path, name: str, header: ImageHeader, *, pulled: bool) -> None:
-        """Take a file over. A pulled study waits for `release`, and any other for its quiet time."""
-        spool, uid = self._spool, header.study_uid
+        A pulled study then waits for `release`, and any other for its quiet time.
+        """
+        repository, uid = self._repository, header.study_uid
         view = None if header.exclusion or header.raw else f"{header.side}-{header.view}"
-        with spool.transaction():
-            now = time.time()
-            spool.adopt(synced, "images", name)
-            spool.rows(
-                "REPLACE INTO images VALUES (?, ?, ?, ?, ?)", [name, uid, header.sop_instance_uid, view, now]
-            )
-            spool.rows(
-                "INSERT INTO studies (uid, touched) VALUES (?1, ?2) "
-                "ON CONFLICT DO UPDATE SET revision = revision + 1, touched = ?2",
-                [uid, now],
-            )
-            if not pulled:
-                views = spool.value("SELECT COUNT(DISTINCT view) FROM images WHERE study = ?", [uid])
-                wait_s = self._settings.complete_s if views == _STANDARD_VIEWS else self._settings.quiet_s
-                spool.rows("UPDATE studies SET live = 1, forwarded = 1 WHERE uid = ?", [uid])
-                self._schedule(uid, wait_s, self._settings.destination)
+        with repository.transaction():
+            if header.sop_instance_uid in repository.rejected(uid):
+                self.prolong(uid)
+                return False
+            if header.sop_instance_uid:
+                self._take_from_other_studies(StudyFile(Source.of(synced), header))
+            repository.add_image(uid, synced, StoredImage(name, header.sop_instance_uid, time.time()), view)
+            if pulled:
+                repository.change(uid, lifecycle.images_changed, create=True)
+            else:
+                destination = self._destination(uid, wanted=True)
+                edit = partial(lifecycle.forwarded, wait_s=self._wait_s(uid), destination=destination)
+                repository.change(uid, edit, create=True)
+        return True
 
     def prolong(self, uid: str) -> None:
-        """Something of the study has come, so more may."""
-        self._spool.rows(
-            "UPDATE studies SET submit_at = ? + wait_s WHERE uid = ? AND submit_at IS NOT NULL",
-            [time.time(), uid],
-        )
+        self._repository.change(uid, lifecycle.prolonged)
 
-    def release(self, uid: str, *, since: float, batch: str, deliver: bool) -> None:
-        """A pulled study is whole. What has not come `since` the pull began, the PACS has withdrawn."""
-        with self._spool.transaction():
-            if not self._spool.value("SELECT live FROM studies WHERE uid = ?", [uid]):
-                self._spool.remove("images", "study = ? AND received < ?", [uid, since])
-            self._spool.rows(
-                "UPDATE studies SET revision = revision + 1, batch = ?, again = again OR ? WHERE uid = ?",
-                [batch, deliver, uid],
+    def reject(self, uid: str, instances: Collection[str], *, told: bool) -> None:
+        """Keep instances out of a study for good. `told` says that the gateway knows."""
+        repository = self._repository
+        with repository.transaction():
+            new = set(instances) - repository.rejected(uid)
+            repository.add_rejections(uid, new, told=told)
+            images = [i for i in repository.images(uid) if i.sop_instance_uid in new and not i.withdrawn]
+            self._withdraw(uid, images, REJECTED)
+            if any(
+                uid in repository.reported_with(one) for one in new - {i.sop_instance_uid for i in images}
+            ):
+                self._correct_expired(uid)
+
+    def release(self, uid: str, *, since: float, pull: pacs.Pull | None) -> bool:
+        """A study has been pulled whole. Returns whether the spool has any of it.
+
+        What has not come again `since` that began has left the study, unless it was forwarded so lately
+        that the PACS may have yet to get it.
+        """
+        repository = self._repository
+        with repository.transaction():
+            if not (state := repository.study(uid)) or not (images := repository.images(uid)):
+                return False
+            came = [image for image in images if image.received >= since and not image.withdrawn]
+            patients = {Patient.of(self._file(image).header) for image in came}
+            whole = True
+            for image in set(images) - set(came):
+                if any(image.sop_instance_uid == one.sop_instance_uid != "" for one in came):
+                    repository.remove_image(image)
+                elif not image.withdrawn and self._may_be_on_its_way(image, state, patients):
+                    whole = False
+                elif not image.withdrawn:
+                    repository.withdraw_image(image, REMOVED.reason, self._file(image).header.length)
+            deliver = bool(pull and pull.order.deliver)
+            edit = partial(
+                lifecycle.pulled,
+                whole=whole,
+                destination=self._destination(uid, wanted=deliver),
+                batch=pull.order.batch if pull else "",
+                requested_at=pull.requested_at if pull else None,
             )
-            self._schedule(uid, 0, self._settings.destination if deliver else "")
+            repository.change(uid, edit)
+            if deliver:
+                repository.change(
+                    uid, partial(lifecycle.to_send_again, destination=self._settings.destination)
+                )
+        return True
 
-    def resubmit(self, uid: str, job_id: str) -> None:
-        """The gateway no longer knows the job."""
-        self._spool.rows(
-            "UPDATE studies SET submit_at = ?1, waiting_since = ?1, wait_s = 0, live = forwarded "
-            "WHERE uid = ?2 AND job = ?3 AND submit_at IS NULL",
-            [time.time(), uid, job_id],
-        )
-
-    def next_to_submit(self, before: float, *, but: Collection[str]) -> sqlite3.Row | None:
-        due = self._spool.rows(
-            "SELECT * FROM studies WHERE submit_at <= ? ORDER BY live DESC, submit_at LIMIT ?",
-            [before, len(but) + 1],
-        )
-        return next((row for row in due if row["uid"] not in but), None)
-
-    def postpone(self, uid: str, pause_s: float) -> None:
-        self._spool.rows(
-            "UPDATE studies SET submit_at = MAX(submit_at, ?) WHERE uid = ?", [time.time() + pause_s, uid]
-        )
-
-    def images(self, uid: str) -> str:
-        """The study's images as they are now, in the form that `assemble` takes."""
-        rows = self._spool.rows("SELECT file, sop_instance_uid, received FROM images WHERE study = ?", [uid])
-        return json.dumps([tuple(row) for row in rows])
-
-    def assemble(self, uid: str, images: str) -> Study:
+    def assemble(self, uid: str, images: Iterable[StoredImage]) -> Study:
         files = []
-        for name, sop_instance_uid, received in json.loads(images):
-            path = self._path(name)
-            source = Source(
-                path, size=path.stat().st_size, modified=received, alias=f"{sop_instance_uid[:64]}.dcm"
-            )
-            with source.open() as stream:
-                files.append(StudyFile(source, read_header(stream)))
+        for image in images:
+            withdrawn = Exclusion(image.withdrawn, refused=False, withdrawn=True)
+            files.append(excluded(self._file(image), withdrawn) if image.withdrawn else self._file(image))
         return assemble_study(uid, files)
 
-    def submitted(self, row: sqlite3.Row, images: str, *, job_id: str = "", refusal: str = "") -> None:
-        """The study goes on waiting if anything has come since `row` was read."""
-        with self._spool.transaction():
-            self._spool.rows(
-                "UPDATE studies SET job = ?1, job_images = ?2, refusal = ?3, touched = ?4, "
-                "check_at = IIF(destination = '', NULL, ?4) WHERE uid = ?5",
-                [job_id, images, refusal, time.time(), row["uid"]],
+    def delete(self, uid: str, deletion: pacs.Deletion) -> bool:
+        """Remove a study's results, and the images that came before its deletion. False if it had none."""
+        repository, deleted_at = self._repository, time.time() - deletion.age_s
+        with repository.transaction():
+            images = repository.images(uid)
+            gone = [image for image in images if image.received <= deleted_at]
+            known = (repository.tombstone(uid) or Tombstone(0, frozenset())).instances
+            instances = known | {image.sop_instance_uid for image in gone}
+            repository.set_tombstone(uid, Tombstone(deletion.time, instances))
+            for item in repository.objects(uid):
+                repository.remove_object(item)
+            # What the PACS has been sent stays there, so a later result must know its number.
+            sent = [record for record in repository.revisions(uid) if record.offered]
+            repository.save_revisions(
+                uid, [replace(one, outcome=Outcome([]), addressee="", destination="") for one in sent]
             )
-            self._spool.rows(
-                "UPDATE studies SET submit_at = NULL, waiting_since = NULL, live = 0, batch = '' "
-                "WHERE uid = ? AND revision = ?",
-                [row["uid"], row["revision"]],
-            )
+            for image in gone:
+                repository.remove_image(image)
+            if len(gone) == len(images):
+                repository.remove_study(uid)
+            else:
+                repository.change(uid, lambda state, _: lifecycle.job_deleted(state))
+        return bool(gone)
 
-    def forget_deleted(self, job_ids: Sequence[str], cursor: str) -> int:
-        """Remove the images and the undelivered results of deleted jobs. What has come since stays."""
-        spool = self._spool
-        with spool.transaction():
-            rows = [
-                row for job in job_ids for row in spool.rows("SELECT * FROM studies WHERE job = ?", [job])
-            ]
-            for row in rows:
-                uid = row["uid"]
-                for name, _, received in json.loads(row["job_images"]):
-                    spool.remove("images", "file = ? AND received = ?", [name, received])
-                spool.remove("outbox", "study = ?", [uid])
-                spool.rows("UPDATE editions SET destination = '' WHERE study = ?", [uid])
-                spool.rows(
-                    "UPDATE studies SET job = '', job_images = '[]', check_at = NULL WHERE uid = ?", [uid]
-                )
-                if not row["submit_at"]:
-                    spool.rows("UPDATE studies SET destination = '', owed_since = NULL WHERE uid = ?", [uid])
-                spool.rows(
-                    "DELETE FROM studies WHERE uid = ? AND uid NOT IN (SELECT study FROM images)", [uid]
-                )
-            spool.rows("UPDATE bridge SET deletions_cursor = ?", [cursor])
-        return len(rows)
+    def is_deleted_since(self, uid: str, requested_at: float) -> bool:
+        tombstone = self._repository.tombstone(uid)
+        return bool(tombstone and tombstone.time >= requested_at)
+
+    def discard_if_deleted(self, state: StudyState) -> bool:
+        """Keep a deleted study from coming back through a late image, or a pull from before its deletion.
+
+        It is screened again only if it is pulled anew or sent anew: with an image that it had, or whole.
+        """
+        repository, uid = self._repository, state.uid
+        with repository.transaction():
+            if not (tombstone := repository.tombstone(uid)) or repository.study(uid) != state:
+                return False
+            if state.pull_requested_at is not None:
+                discard = tombstone.time >= state.pull_requested_at
+            else:
+                instances = {image.sop_instance_uid for image in repository.images(uid)}
+                anew = instances & tombstone.instances or repository.count_views(uid) == _STANDARD_VIEWS
+                discard = bool(tombstone.instances) and not anew
+            if discard:
+                repository.remove_study(uid)
+            elif tombstone.instances:
+                repository.set_tombstone(uid, tombstone._replace(instances=frozenset()))
+        return discard
 
     def expire_one(self, *, but: Collection[str]) -> bool:
         """Forget a finished study that is past its time or, to make room, one that can be pulled again."""
-        spool = self._spool
-        cutoff = time.time() - self._settings.keep_days * 86_400
-        with spool.transaction():
-            old = spool.rows(f"SELECT uid FROM studies WHERE touched < ? AND {_FINISHED} LIMIT 2", [cutoff])
+        repository, now = self._repository, time.time()
+        with repository.transaction():
+            old = repository.finished(before=now - self._settings.keep_days * 86_400)
             if not old and self.is_tight():
-                old = spool.rows(
-                    f"SELECT uid FROM studies WHERE NOT forwarded AND {_FINISHED} ORDER BY touched LIMIT 2"
-                )
-            uid = next((row["uid"] for row in old if row["uid"] not in but), None)
-            if uid:
-                spool.remove("images", "study = ?", [uid])
-                spool.rows("DELETE FROM studies WHERE uid = ?", [uid])
+                old = repository.finished(before=now, only_pulled=True)
+            if uid := next((state.uid for state in old if state.uid not in but), None):
+                repository.remove_study(uid)
         return bool(uid)
 
     def is_tight(self) -> bool:
         """Whether the room that is left is for forwarded studies alone."""
-        return self._spool.free_mb() < 2 * self._settings.min_free_mb
+        return self._repository.spool.free_mb() < 2 * self._settings.min_free_mb
 
-    def _schedule(self, uid: str, wait_s: float, destination: str) -> None:
-        now = time.time()
-        self._spool.rows(
-            "UPDATE studies SET submit_at = ?1 + ?2, wait_s = ?2, "
-            "waiting_since = COALESCE(waiting_since, ?1) WHERE uid = ?3",
-            [now, wait_s, uid],
-        )
-        if destination:
-            self._spool.rows(
-                "UPDATE studies SET destination = ?, owed_since = COALESCE(owed_since, ?) WHERE uid = ?",
-                [destination, now, uid],
-            )
-        else:
-            # A failed job is still watched for a retry, but this submission is no retry of it.
-            self._spool.rows(
-                "UPDATE studies SET destination = '' WHERE uid = ? AND owed_since IS NULL", [uid]
-            )
+    def _take_from_other_studies(self, file: StudyFile) -> None:
+        repository, uid, instance = self._repository, file.header.study_uid, file.header.sop_instance_uid
+        holders = [other for other in repository.holders(instance) if other != uid]
+        reported = repository.reported_with(instance)
+        expired = reported.keys() - {uid, *holders}
+        if not holders and not expired:
+            return
+        record = comparable(file)
+        for other in holders[-NEIGHBOURS:]:
+            copies = [image for image in repository.images(other) if image.sop_instance_uid == instance]
+            if any(is_same_image(record, comparable(self._file(copy))) for copy in copies):
+                self._withdraw(other, copies, moved_to(uid))
+        for other in expired:
+            left = any(image.sop_instance_uid == instance for image in repository.images(other))
+            if not left and is_same_image(record, reported[other]):
+                self._correct_expired(other)
 
-    def _path(self, name: str) -> Path:
-        return self._spool.folder / "images" / name
+    def _withdraw(self, uid: str, images: Sequence[StoredImage], why: Exclusion) -> None:
+        """Take images out of a study, which is then screened again."""
+        repository = self._repository
+        for image in images:
+            repository.withdraw_image(image, why.reason, self._file(image).header.length)
+        if images and (state := repository.study(uid)):
+            destination = self._destination(uid, wanted=state.forwarded or bool(repository.revisions(uid)))
+            edit = partial(lifecycle.corrected, wait_s=self._wait_s(uid), destination=destination)
+            repository.change(uid, edit)
+            log("images withdrawn", study_instance_uid=uid, count=len(images), cause=why.reason)
+
+    def _correct_expired(self, uid: str) -> None:
+        """A result in the PACS rests on an image that has left, and the spool has let the study go."""
+        log("a delivered result is outdated", logging.WARNING, study_instance_uid=uid)
+        edit = partial(lifecycle.in_doubt, destination=self._settings.destination)
+        self._repository.change(uid, edit, create=True)
+
+    def _may_be_on_its_way(self, image: StoredImage, state: StudyState, patients: Iterable[Patient]) -> bool:
+        recent = state.live and image not in state.job_images
+        return recent and not any(map(Patient.of(self._file(image).header).conflicts_with, patients))
+
+    def _destination(self, uid: str, *, wanted: bool) -> str:
+        """Where the study's next result goes. One that is undelivered must be succeeded, wanted or not."""
+        undelivered = [item.destination for item in self._repository.objects(uid)]
+        return (self._settings.destination if wanted else "") or next(iter(undelivered), "")
+
+    def _wait_s(self, uid: str) -> float:
+        complete = self._repository.count_views(uid) == _STANDARD_VIEWS
+        return self._settings.complete_s if complete else self._settings.quiet_s
+
+    def _file(self, image: StoredImage) -> StudyFile:
+        path = self._repository.path(image)
+        source = Source(path, size=path.stat().st_size, modified=image.received, alias="")
+        with source.open() as stream:
+            return StudyFile(source, read_header(stream))

@@ -1,59 +1,125 @@
-"""Puts the studies that are complete to the gateway, and follows its deletions."""
+"""Puts complete studies and rejections to the gateway, and carries out the deletions that it lists."""
 
 import logging
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 
 import grpc
 
 from bilatera.gateway.client import Client, ServiceError
+from bilatera.pacs import lifecycle
+from bilatera.pacs.lifecycle import Phase, StudyState
 from bilatera.pacs.metrics import BridgeMetrics
-from bilatera.pacs.spool import Spool
+from bilatera.pacs.outbox import Outbox
+from bilatera.pacs.repository import Repository
 from bilatera.pacs.studies import Studies
 from bilatera.runtime.logs import log
+from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 
 _PAUSE_S = 10
+_REJECTIONS_AT_A_TIME = 1000
 
 
 class Submitting:
     def __init__(
         self,
         client: Client,
-        spool: Spool,
+        repository: Repository,
         studies: Studies,
+        outbox: Outbox,
         metrics: BridgeMetrics,
-        flowing: Callable[[], Collection[str]],
+        arriving: Callable[[], Collection[str]],
     ) -> None:
-        self._client, self._spool, self._studies = client, spool, studies
-        self._metrics, self._flowing = metrics, flowing
+        self._client, self._repository, self._studies, self._outbox = client, repository, studies, outbox
+        self._metrics, self._arriving = metrics, arriving
+        self._cleared: list[str] = []
 
     def step(self) -> bool:
         # Deletions come first, so that no deleted study is brought back from the spool.
         now = time.time()
-        deleted = self._client.deletions(self._spool.value("SELECT deletions_cursor FROM bridge"))
-        if deleted.job_ids:
-            if count := self._studies.forget_deleted(deleted.job_ids, deleted.cursor):
-                log("deleted studies cleared", count=count)
+        if self._follow_deletions() or self._tell_rejections():
             return True
-        if not (row := self._studies.next_to_submit(now, but=self._flowing())):
+        if not (state := self._repository.due(Phase.COLLECTING, now, but=self._arriving())):
             return False
-        images = self._studies.images(row["uid"])
-        priority = api.PRIORITY_LIVE if row["live"] else api.PRIORITY_BATCH
+        if self._studies.discard_if_deleted(state):
+            self._metrics.submissions.labels("deleted").inc()
+            log("images of a deleted study discarded", logging.WARNING, study_instance_uid=state.uid)
+            return True
         try:
-            study = self._studies.assemble(row["uid"], images)
-            job = self._client.submit(study, priority=priority, batch=row["batch"]).job
+            self._submit(state)
         except Exception as error:
-            if not (isinstance(error, ServiceError) and error.code is grpc.StatusCode.INVALID_ARGUMENT):
-                # It goes behind the others, in case the fault is its own.
-                away = isinstance(error, ServiceError) and error.code is grpc.StatusCode.UNAVAILABLE
-                self._studies.postpone(row["uid"], 0 if away else _PAUSE_S)
-                raise
-            self._studies.submitted(row, images, refusal=str(error))
-            self._metrics.submissions.labels("refused").inc()
-            log("study refused by the gateway", logging.ERROR, study_instance_uid=study.uid, cause=str(error))
-        else:
-            self._studies.submitted(row, images, job_id=job.id)
-            self._metrics.submissions.labels("accepted").inc()
-            log("study submitted", job_id=job.id, study_instance_uid=study.uid)
+            code = error.code if isinstance(error, ServiceError) else None
+            if code is grpc.StatusCode.ABORTED or self._repository.study(state.uid) != state:
+                return True
+            # It goes behind the others, in case the fault is its own.
+            pause_s = 0 if code is grpc.StatusCode.UNAVAILABLE else _PAUSE_S
+            self._repository.change(state.uid, lambda state, now: lifecycle.postponed(state, now + pause_s))
+            raise
         return True
+
+    def _follow_deletions(self) -> bool:
+        repository = self._repository
+        reply = self._client.deletions(
+            repository.deletions_cursor, bridge_id=repository.spool.id, cleared=self._cleared
+        )
+        self._cleared = []
+        if not reply.deletions:
+            return False
+        deleted = []
+        with self._outbox.writing:
+            for deletion in reply.deletions:
+                if rejected := deletion.rejected_sop_instance_uids:
+                    self._studies.reject(deletion.study_instance_uid, rejected, told=True)
+                    continue
+                of_job = (
+                    [state.uid for state in repository.of_job(deletion.job_id)] if deletion.job_id else []
+                )
+                for uid in filter(None, [deletion.study_instance_uid, *of_job]):
+                    deleted.append(uid)
+                    if self._studies.delete(uid, deletion):
+                        self._cleared.append(uid)
+            repository.spool.purge(deleted)
+        repository.deletions_cursor = reply.cursor
+        if self._cleared:
+            log("deleted studies cleared", count=len(self._cleared))
+        return True
+
+    def _tell_rejections(self) -> bool:
+        uid, instances = self._repository.untold_rejections(_REJECTIONS_AT_A_TIME)
+        if instances:
+            self._client.reject(uid, instances)
+            self._repository.add_rejections(uid, instances, told=True)
+        return bool(instances)
+
+    def _submit(self, state: StudyState) -> None:
+        repository, job, refusal = self._repository, "", ""
+        if not (images := repository.images(state.uid)):
+            log("no images to screen again; send the study", logging.ERROR, study_instance_uid=state.uid)
+            with repository.transaction():
+                if repository.study(state.uid) == state:
+                    repository.remove_study(state.uid)
+            return
+        study = self._studies.assemble(state.uid, images)
+        if study.refusal == pb.REFUSAL_MIXED_PATIENTS and not state.refreshed:
+            # After a merge, only the PACS knows whose the earlier images now are.
+            repository.change(state.uid, lifecycle.in_doubt)
+            return
+        try:
+            job = self._client.submit(
+                study,
+                priority=api.PRIORITY_LIVE if state.live else api.PRIORITY_BATCH,
+                batch=state.batch,
+                replace=state.whole,
+                deletions_cursor=repository.deletions_cursor,
+            ).job.id
+            log("study submitted", job_id=job, study_instance_uid=study.uid)
+        except ServiceError as error:
+            if error.code is not grpc.StatusCode.INVALID_ARGUMENT:
+                raise
+            refusal = error.details
+            log("study refused by the gateway", logging.ERROR, study_instance_uid=study.uid, cause=refusal)
+        edit = partial(lifecycle.submitted, sent=state, images=images, job=job, refusal=refusal)
+        repository.change(state.uid, edit)
+        self._metrics.submissions.labels("accepted" if job else "refused").inc()

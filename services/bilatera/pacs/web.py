@@ -3,7 +3,7 @@
 import base64
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
@@ -13,18 +13,19 @@ import requests
 from dicomweb_client.web import DICOMwebClient
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian
+from urllib3.exceptions import MaxRetryError
 
 from bilatera.dicom.dataset import text, values
 from bilatera.dicom.kind import is_mammography
 from bilatera.errors import InputError, Outage, SetupError
 from bilatera.pacs.addresses import WebAddress
 from bilatera.pacs.arrivals import Arrivals
-from bilatera.pacs.peer import MAX_MATCHES, RETURN_KEYS, Matches
+from bilatera.pacs.peer import MAX_MATCHES, RETURN_KEYS, Matches, NoAnswer, Refusal
 from bilatera.pacs.settings import BridgeSettings
 
 _PAGE = 100
 _TIMEOUT_S = (15, 600)
-_PASSING = (408, 429, 502, 503, 504)
+_TRANSIENT, _UNANSWERED = (408, 429, 503), (502, 504)
 
 
 class _Session(requests.Session):
@@ -75,7 +76,7 @@ class WebPeer:
                     self._take(instance)
         return len(instances)
 
-    def store(self, files: Sequence[Path]) -> Iterator[str]:
+    def store(self, files: Iterable[Path]) -> Iterator[Refusal | None]:
         for file in files:
             boundary = secrets.token_hex(16)
             opening, closing = (
@@ -96,9 +97,9 @@ class WebPeer:
                         text(instance, "ReferencedSOPInstanceUID")
                         for instance in values(_dataset(reply.json()), "ReferencedSOPSequence")
                     ]
-                yield "" if stored else "its answer to STOW-RS does not list the object as stored"
+                yield None if stored else Refusal("its answer to STOW-RS does not list the object as stored")
             except InputError as error:
-                yield str(error)
+                yield Refusal(str(error), may_be_stored=not isinstance(error.__cause__, requests.HTTPError))
 
     def _take(self, instance: Dataset) -> None:
         with tempfile.NamedTemporaryFile(delete=False) as file:
@@ -131,7 +132,9 @@ class WebPeer:
                 status = error.response.status_code if error.response is not None else 0
                 if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                     raise SetupError(f"{url} answers {status}; check web-credentials-file") from error
-                raise (Outage if status in _PASSING else fault)(f"{url} answers {status}") from error
+                if status in _UNANSWERED:
+                    raise NoAnswer(f"{url} answers {status}") from error
+                raise (Outage if status in _TRANSIENT else fault)(f"{url} answers {status}") from error
             except requests.exceptions.SSLError as error:
                 raise Outage(f"TLS with {url} failed; check pacs-ca, pacs-cert and pacs-key") from error
             except (
@@ -139,7 +142,9 @@ class WebPeer:
                 requests.Timeout,
                 requests.exceptions.ChunkedEncodingError,
             ) as error:
-                raise Outage(f"{url} does not answer") from error
+                # urllib3 gives up in this way only if it could not connect.
+                connected = not any(isinstance(cause, MaxRetryError) for cause in error.args)
+                raise (NoAnswer if connected else Outage)(f"{url} does not answer") from error
             except (InputError, SetupError):
                 raise
             except Exception as error:  # An answer can be malformed in every way.

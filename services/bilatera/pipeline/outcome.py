@@ -7,6 +7,7 @@ from bilatera.inference.bundle import Calibration, StageEntry, logit
 from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
 from bilatera.intake.load import LoadedStudy
 from bilatera.stages.reading import NotAssessable, Reading, peak_marks
+from bilatera.study.result import image_label
 from bilatera.v1 import result_pb2 as pb
 
 
@@ -53,7 +54,7 @@ def _priorities(result: pb.StudyResult) -> Iterator[float]:
 
 def _named(images: list[pb.ImageRecord], most: int = 4) -> list[str]:
     more = [f"and {len(images) - most} more"] if len(images) > most else []
-    return [f"{image.file_name}: {image.reason}" for image in images[:most]] + more
+    return [f"{image_label(image)}: {image.reason}" for image in images[:most]] + more
 
 
 def _breast_result(reading: Reading | NotAssessable, entry: StageEntry) -> pb.BreastResult:

@@ -20,6 +20,7 @@ from bilatera.stages.occult import read_occult
 from bilatera.stages.reading import Reading, fitted, frames_of
 from bilatera.stages.screening import Layer, Screening
 from bilatera.stages.simulate import simulate
+from bilatera.study.identity import fingerprints
 from bilatera.study.result import new_result, unscreened_result
 from bilatera.study.study import Study
 
@@ -37,16 +38,13 @@ def screen_study(
     """
     runner, bundle = _Checked(runner), runner.bundle
     if study.refusal:
-        result = unscreened_result(study, bundle.reference, identifiers=identifiers)
-        result.input_digest = study.digest()
-        return Screening(result)
+        return Screening(unscreened_result(study, bundle.reference, identifiers=identifiers))
 
     on_step("intake")
-    result = new_result(study, bundle.reference, identifiers=identifiers)
-    result.input_digest = study.digest()
-    loaded = load_study(
-        study, detail_mm=min(DETAIL_MM, *(bundle.canvas(model).spacing_mm for model in Model))
-    )
+    hashes = fingerprints(study)
+    result = new_result(study, bundle.reference, hashes, identifiers=identifiers)
+    detail_mm = min(DETAIL_MM, *(bundle.canvas(model).spacing_mm for model in Model))
+    loaded = load_study(study, detail_mm=detail_mm, hashes=hashes, named=identifiers)
     choice = loaded.choice
     result.images.extend(loaded.records)
     result.notes.extend(loaded.notes)

@@ -1,68 +1,169 @@
 """The output folder of a batch.
 
-A study's result.json is removed first and written last, so where it exists, the files beside it
+A result's result.json is removed first and written last, so where it exists, the files beside it
 are whole and belong to it. Only files that Bilatera names are ever removed: the folder may be the
 one that holds the user's images.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 
+import filelock
 from google.protobuf import json_format
 
 from bilatera.atomic import write_atomically
-from bilatera.inference.signatures import Stage
+from bilatera.errors import SetupError
 from bilatera.intake.discover import SkippedFile
-from bilatera.report.files import RESULT_FILE, pictorial_names, result_json
-from bilatera.report.pages import index_page
+from bilatera.report import words
+from bilatera.report.files import REPORT_FILE, RESULT_FILE, pictorial_names, result_json
+from bilatera.report.pages import index_page, with_warnings
 from bilatera.report.tables import skipped_csv, summary_csv
+from bilatera.study.result import without_identifiers
+from bilatera.study.supersession import Outcome, shares_an_image, supersedes
 from bilatera.v1 import result_pb2 as pb
 
 INDEX_FILE, SUMMARY_FILE, SKIPPED_FILE = "index.html", "summary.csv", "skipped.csv"
 DICOM_FOLDER = "dicom"
 
-_REPLACED_FILES = (
-    *(f"maps/{stage}-[LR]-*.png" for stage in Stage),
-    *(f"{DICOM_FOLDER}/{name}*.dcm" for name in ("cad-sr", "tid1500", "summary", "overlay-[LR]-")),
-)
+_LOCK_FILE, _REJECTED_FILE = ".lock", "rejected.txt"
+_DICOM_FILES = [f"{DICOM_FOLDER}/{name}*.dcm" for name in ("cad-sr", "tid1500", "summary", "overlay-[LR]-")]
+_OWN_FILES = (RESULT_FILE, REPORT_FILE, "maps/*-[LR]-CC*.png", "maps/*-[LR]-MLO*.png", *_DICOM_FILES)
+
+
+def result_folder(uid: str, number: int) -> str:
+    """The value of `StudyResult.folder` for a study's first, second or further result."""
+    return f"{uid}-{number}" if number > 1 else ""
 
 
 @dataclass(frozen=True)
 class OutputFolder:
     path: Path
 
-    def begin(self) -> None:
-        """Remove the last batch's overview, which would contradict the studies if this run broke off."""
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the folder for one run, and remove the last overview, which that run may contradict."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for name in (SUMMARY_FILE, INDEX_FILE, SKIPPED_FILE):
-            (self.path / name).unlink(missing_ok=True)
-
-    def write_study(self, result: pb.StudyResult, files: Iterable[tuple[str, bytes]]) -> None:
-        folder = self.path / result.study_instance_uid
-        (folder / RESULT_FILE).unlink(missing_ok=True)
-        for pattern in _REPLACED_FILES:
-            for stale in folder.glob(pattern):
-                stale.unlink()
-        for name, content in files:
-            write_atomically(folder / name, content)
-        write_atomically(folder / RESULT_FILE, result_json(result))
-
-    def read_study(self, uid: str) -> pb.StudyResult | None:
-        """The result that the folder holds, if all its files are there too."""
         try:
-            result = json_format.Parse((self.path / uid / RESULT_FILE).read_bytes(), pb.StudyResult())
-        except (OSError, ValueError, json_format.ParseError):
-            return None
-        return result if all((self.path / uid / name).is_file() for name in pictorial_names(result)) else None
+            lock = filelock.FileLock(self.path / _LOCK_FILE).acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise SetupError(
+                f"another run is writing to {self.path}; wait, or give another folder"
+            ) from error
+        with lock:
+            for name in (SUMMARY_FILE, INDEX_FILE, SKIPPED_FILE):
+                (self.path / name).unlink(missing_ok=True)
+            yield
+
+    def add_result(
+        self, result: pb.StudyResult, files: Iterable[tuple[str, bytes]], *, replace: bool = False
+    ) -> None:
+        """Write a study's new result. An earlier one that it does not supersede moves to a folder beside it.
+
+        A run is given the study as it now is, so the new result replaces any with which it shares an image.
+        """
+        uid, new, kept = result.study_instance_uid, Outcome.of(result), 1
+        # The first folder's result goes last, so that no move lands on a result that has yet to be judged.
+        for earlier in sorted(self.results(uid), key=lambda one: not one.folder):
+            old = Outcome.of(earlier)
+            if supersedes(new, old, replace=replace or shares_an_image(new, old)):
+                self._clear(words.folder(earlier))
+            else:
+                self._move(earlier, result_folder(uid, kept := kept + 1))
+        self.write_result(result, files)
+
+    def write_result(self, result: pb.StudyResult, files: Iterable[tuple[str, bytes]]) -> None:
+        """Write a result into its folder, in place of whatever that held."""
+        self._clear(folder := words.folder(result))
+        for name, content in files:
+            private = name.startswith(DICOM_FOLDER) or result.HasField("identifiers")
+            write_atomically(self.path / folder / name, content, private=private)
+        self._write_record(result)
+
+    def keep_results(self, uid: str, number: int) -> None:
+        """Remove all but the first `number` of a study's results."""
+        for name in self._folders(uid)[number:]:
+            self._clear(name)
+
+    def set_warnings(self, result: pb.StudyResult, warnings: Sequence[str]) -> None:
+        """Change a result's warnings, in memory and in its files."""
+        if list(result.warnings) != list(warnings):
+            result.warnings[:] = warnings
+            with suppress(FileNotFoundError):  # A study can fail for want of a place to write.
+                report = self.path / words.folder(result) / REPORT_FILE
+                content = with_warnings(report.read_bytes(), warnings)
+                write_atomically(report, content, private=result.HasField("identifiers"))
+                self._write_record(result)
+
+    def results(self, uid: str) -> list[pb.StudyResult]:
+        """The study's results in the folder, the latest first."""
+        found = []
+        for name in self._folders(uid):
+            with suppress(OSError, ValueError, json_format.ParseError):
+                result = json_format.Parse((self.path / name / RESULT_FILE).read_bytes(), pb.StudyResult())
+                result.folder = "" if name == uid else name
+                found.append(result)
+        return found
+
+    def is_whole(self, result: pb.StudyResult) -> bool:
+        return all((self.path / words.folder(result) / name).is_file() for name in pictorial_names(result))
 
     def has_dicom(self, uid: str) -> bool:
         return (self.path / uid / DICOM_FOLDER / "summary.dcm").is_file()
 
+    def remove_dicom(self, uid: str) -> None:
+        for name in self._folders(uid):
+            self._clear(name, _DICOM_FILES)
+
+    def rejected(self, uid: str, more: Collection[str] = ()) -> set[str]:
+        """The study's rejected SOPInstanceUIDs from all runs, after adding `more` to them."""
+        path = self.path / uid / _REJECTED_FILE
+        known = set(path.read_text(encoding="utf-8").splitlines()) if path.is_file() else set()
+        if not known.issuperset(more):
+            known.update(more)
+            write_atomically(path, "".join(f"{instance}\n" for instance in sorted(known)).encode())
+        return known
+
     def finish(
         self, results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile], *, identifiers: bool
-    ) -> None:
-        if skipped:
-            write_atomically(self.path / SKIPPED_FILE, skipped_csv(skipped))
-        write_atomically(self.path / INDEX_FILE, index_page(results, skipped))
-        write_atomically(self.path / SUMMARY_FILE, summary_csv(results, identifiers=identifiers))
+    ) -> list[pb.StudyResult]:
+        """Write the overview of the batch, and return its results as summary.csv has them."""
+        shown = [result if identifiers else without_identifiers(result) for result in results]
+        shown.sort(key=lambda result: (result.study_name, result.study_instance_uid, result.folder))
+        overview = {SKIPPED_FILE: skipped_csv(skipped, identifiers=identifiers)} if skipped else {}
+        overview[INDEX_FILE] = index_page(shown, skipped)
+        overview[SUMMARY_FILE] = summary_csv(shown, identifiers=identifiers)
+        for name, content in overview.items():
+            write_atomically(self.path / name, content, private=identifiers)
+        return shown
+
+    def _folders(self, uid: str) -> list[str]:
+        further = (result_folder(uid, number) for number in count(2))
+        return [uid, *takewhile(lambda name: (self.path / name).is_dir(), further)]
+
+    def _files(self, folder: str, patterns: Iterable[str] = _OWN_FILES) -> list[Path]:
+        return [file for pattern in patterns for file in (self.path / folder).glob(pattern)]
+
+    def _clear(self, folder: str, patterns: Iterable[str] = _OWN_FILES) -> None:
+        for file in self._files(folder, patterns):
+            file.unlink()
+        for name in ("maps", DICOM_FOLDER, ""):
+            with suppress(OSError):
+                (self.path / folder / name).rmdir()
+
+    def _move(self, result: pb.StudyResult, folder: str) -> None:
+        if (source := words.folder(result)) != folder:
+            self._clear(folder)
+            for file in self._files(source, _OWN_FILES[1:]):
+                target = self.path / folder / file.relative_to(self.path / source)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+            result.folder = folder
+            self._write_record(result)
+            self._clear(source)
+
+    def _write_record(self, result: pb.StudyResult) -> None:
+        path = self.path / words.folder(result) / RESULT_FILE
+        write_atomically(path, result_json(result), private=result.HasField("identifiers"))

@@ -1,5 +1,6 @@
 """The HTML pages: a study's report, and the index of a batch. Each is one self-contained file."""
 
+import re
 from collections.abc import Sequence
 
 import jinja2
@@ -20,6 +21,8 @@ TEMPLATES = jinja2.Environment(
 )
 TEMPLATES.globals.update(words=words, notice=RESEARCH_NOTICE)
 
+_WARNINGS = re.compile(rb'<main>(<div id="warnings".*?</div>)?', re.DOTALL)
+
 
 def report_page(screening: Screening) -> bytes:
     return (
@@ -32,6 +35,12 @@ def report_page(screening: Screening) -> bytes:
         )
         .encode()
     )
+
+
+def with_warnings(report: bytes, warnings: Sequence[str]) -> bytes:
+    """Put a result's warnings at the top of its finished report, in place of any that it had."""
+    block = TEMPLATES.get_template("warnings.html").render(warnings=warnings) if warnings else ""
+    return _WARNINGS.sub(lambda _: f"<main>{block}".encode(), report, count=1)
 
 
 def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]) -> bytes:

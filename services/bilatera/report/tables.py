@@ -18,29 +18,29 @@ def summary_csv(results: Iterable[pb.StudyResult], *, identifiers: bool) -> byte
     header = [
         *("study_instance_uid", "status", "reason", *scores),
         *(f"{score}_{fact}" for score in scores for fact in ("flag", "standing")),
-        *("priority", "study_name", "study_date", "scanner", "bundle"),
+        *("priority", "study_name", "study_date", "scanner", "bundle", "folder"),
         *(("patient_id", "accession_number") if identifiers else ()),
         "notice",
     ]
     return csv_bytes(header, ([cells[column] for column in header] for cells in map(_summary_cells, results)))
 
 
-def skipped_csv(files: Iterable[SkippedFile]) -> bytes:
-    return csv_bytes(
-        ("path", "reason", "notice"), ((file.path, file.reason, RESEARCH_NOTICE) for file in files)
-    )
+def skipped_csv(files: Iterable[SkippedFile], *, identifiers: bool) -> bytes:
+    rows = ((file.path if identifiers else "", file.reason, RESEARCH_NOTICE) for file in files)
+    return csv_bytes(("path", "reason", "notice"), rows)
 
 
 def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
     cells = {
         "study_instance_uid": result.study_instance_uid,
         "status": words.status(result),
-        "reason": result.reason,
+        "reason": "; ".join(filter(None, [result.reason, *result.warnings])),
+        "folder": words.folder(result),
         "priority": f"{result.priority:.6f}" if result.HasField("priority") else "",
         "study_name": result.study_name,
         "study_date": result.study_date,
         "scanner": result.scanner,
-        "bundle": f"{result.bundle.name}@{result.bundle.sha256[:12]}",
+        "bundle": words.bundle(result.bundle),
         "patient_id": result.identifiers.patient_id,
         "accession_number": result.identifiers.accession_number,
         "notice": result.notice,

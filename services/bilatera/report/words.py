@@ -1,5 +1,6 @@
 """The words in which every output speaks of a result."""
 
+from bilatera.study.supersession import flagged_sides
 from bilatera.v1 import result_pb2 as pb
 
 STAGE_TITLES = {
@@ -18,6 +19,28 @@ STAGE_MEANINGS = {
 
 def status(result: pb.StudyResult) -> str:
     return _word(pb.StudyStatus.Name(result.status), "STUDY_STATUS_")
+
+
+def folder(result: pb.StudyResult) -> str:
+    """The name of the result's folder in an output folder."""
+    return result.folder or result.study_instance_uid
+
+
+def bundle(reference: pb.BundleReference) -> str:
+    return f"{reference.name}@{reference.sha256[:12]}"
+
+
+def other_result(other: pb.StudyResult | None, place: str, *, later: bool) -> str:
+    """The warning that a study has another current result, or a later job that has none yet."""
+    if other is None:
+        fate = "still open"
+    elif other.stages:
+        fate = "FLAGGED" if flagged_sides(other) else "no flag"
+    else:
+        fate = f"{status(other)}: {other.reason}"
+    if later:
+        return f"this result is not from the images sent last ({place}, {fate})"
+    return f"the study also has a result from other images, which this one does not replace ({place}, {fate})"
 
 
 def refusal(result: pb.StudyResult) -> str:

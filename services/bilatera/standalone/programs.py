@@ -43,6 +43,9 @@ def redis_program(folder: Path, port: int, password: str) -> Program:
             "redis-server is not installed; run `make up`, or install it from your system's packages"
         )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A rewrite that was cut off leaves a copy of the jobs, which no deletion would reach.
+    for draft in folder.glob("temp-*"):
+        draft.unlink()
     # The password is in a file, since a command line is open to every user.
     config = folder / "redis.conf"
     config.touch(mode=0o600)

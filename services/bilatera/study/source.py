@@ -32,8 +32,8 @@ class Source:
     """The name inside the zip at `path`, then inside that member, and so on."""
     size: int = 0
     modified: float = 0.0
-    alias: str = ""
-    """The name that an uploaded file had at its sender's."""
+    alias: str | None = None
+    """Stands in for the file's name. It is empty for an upload, whose name the service does not keep."""
 
     @classmethod
     def of(cls, path: Path) -> "Source":
@@ -42,8 +42,8 @@ class Source:
 
     @property
     def name(self) -> str:
-        """Without folders, which are often named after the patient."""
-        return PurePosixPath(self.alias or str(self)).name
+        """The name without its folders. It may name the patient, so it counts as an identifier."""
+        return PurePosixPath(str(self) if self.alias is None else self.alias).name
 
     def __str__(self) -> str:
         return os.fsencode("/".join([self.path.as_posix(), *self.members])).decode(errors="replace")

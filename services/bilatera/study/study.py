@@ -1,17 +1,14 @@
 """A study as its headers describe it. It is small, and no pixel has been read."""
 
-import hashlib
-import io
 import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
-from typing import cast
+from dataclasses import dataclass, field, replace
 
 from bilatera.dicom.header import Exclusion, ImageHeader
 from bilatera.dicom.kind import OWN_RESULT
-from bilatera.errors import InputError
+from bilatera.study.patient import Patient
 from bilatera.study.source import Source
 from bilatera.v1 import result_pb2 as pb
 
@@ -40,10 +37,14 @@ class Study:
     """Of several copies of an image, the latest comes first."""
     refusal: pb.Refusal = pb.REFUSAL_UNSPECIFIED
     refusal_reason: str = ""
+    rejected: frozenset[str] = frozenset()
+    """The SOPInstanceUIDs that rejection notes have withdrawn from it."""
+    origin: str = field(default="", repr=False)
+    """For unreadable input, the name of its file."""
 
     @classmethod
-    def unreadable(cls, reason: str) -> "Study":
-        return cls("", refusal=pb.REFUSAL_UNREADABLE_INPUT, refusal_reason=reason)
+    def unreadable(cls, origin: str, reason: str) -> "Study":
+        return cls("", refusal=pb.REFUSAL_UNREADABLE_INPUT, refusal_reason=reason, origin=origin)
 
     @property
     def candidates(self) -> list[StudyFile]:
@@ -53,22 +54,62 @@ class Study:
     @property
     def header(self) -> ImageHeader:
         """The header that speaks for the study."""
-        ranked = sorted(
-            self.files, key=lambda file: (bool(file.header.exclusion), not file.header.mammography)
-        )
-        return ranked[0].header if ranked else ImageHeader()
+        return source_file(self.files).header if self.files else ImageHeader()
 
-    def digest(self) -> str:
-        """Changes with any image's content or name, or with how it is to be read."""
-        digest = hashlib.sha256(f"{self.uid} {self.name} {self.refusal_reason}".encode())
-        candidates = set(self.candidates)
-        for file in self.files:
-            if file.header.exclusion and file.header.exclusion.reason == OWN_RESULT:
-                continue
-            digest.update(repr((file.source.name, astuple(file.header))).encode())
-            if file in candidates:
-                digest.update(_content_digest(file.source))
-        return digest.hexdigest()
+    @property
+    def patient(self) -> Patient:
+        """Unknown for a study of several patients."""
+        return Patient() if self.refusal == pb.REFUSAL_MIXED_PATIENTS else Patient.of(self.header)
+
+    @property
+    def withdrawn(self) -> dict[str, str]:
+        """Why each of its files that a correction took out is out, by SOPInstanceUID."""
+        return {
+            file.header.sop_instance_uid: file.header.exclusion.reason
+            for file in self.files
+            if file.header.exclusion and file.header.exclusion.withdrawn
+        }
+
+
+def source_file(files: Iterable[StudyFile]) -> StudyFile:
+    """The file whose patient and study attributes count: the latest of those that are most use."""
+
+    def rank(file: StudyFile) -> tuple[bool, bool, bool, str, float]:
+        header = file.header
+        usable = not header.exclusion
+        return usable, header.mammography, _is_present(file), header.revised, file.source.modified
+
+    return max(files, key=rank)
+
+
+def by_patient(files: Iterable[StudyFile]) -> list[list[StudyFile]]:
+    """Group a study's files by patient, leaving out those that are replaced, withdrawn or about others.
+
+    An image to be screened that lacks the others' PatientID counts as another patient's.
+    """
+    same_patient: dict[Patient, list[StudyFile]] = defaultdict(list)
+    for file in filter(_is_present, files):
+        if not file.header.exclusion or (file.header.patient_id and not _is_commentary(file.header)):
+            same_patient[Patient.of(file.header)].append(file)
+    groups: list[list[Patient]] = []
+    for patient in sorted(same_patient):
+        for group in groups:
+            if all(patient.id == other.id and not patient.conflicts_with(other) for other in group):
+                group.append(patient)
+                break
+        else:
+            groups.append([patient])
+    return [[file for patient in group for file in same_patient[patient]] for group in groups]
+
+
+def _is_present(file: StudyFile) -> bool:
+    exclusion = file.header.exclusion
+    return not exclusion or not (exclusion.withdrawn or exclusion == _REPLACED)
+
+
+def _is_commentary(header: ImageHeader) -> bool:
+    """Whether it is a rejection note or a result, which keep the name that a correction has replaced."""
+    return bool(header.rejects or (header.exclusion and header.exclusion.reason == OWN_RESULT))
 
 
 def derived_uid(name: str) -> str:
@@ -76,25 +117,24 @@ def derived_uid(name: str) -> str:
     return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name).int}"
 
 
+def study_uid(name: str, *, pictures: bool = False) -> str:
+    """The UID under which a study goes: its own if that is safe as a folder's name, else a derived one."""
+    return name if _UID.fullmatch(name) and ("." in name or not pictures) else derived_uid(name)
+
+
 def assemble_study(name: str, files: Iterable[StudyFile]) -> Study:
     """Settle copies and raw images, and refuse what the headers already rule out."""
     settled = _with_raw_excluded(_with_copies_settled(files))
-    is_uid = _UID.fullmatch(name) and ("." in name or not any(file.picture for file in settled))
-    study = Study(name if is_uid else derived_uid(name), "" if is_uid else name, tuple(settled))
+    uid = study_uid(name, pictures=any(file.picture for file in settled))
+    study = Study(uid, "" if uid == name else name, tuple(settled))
 
-    patients = {
-        file.header.patient_id
-        for file in settled
-        if file.header.exclusion != _REPLACED and (file.header.patient_id or not file.header.exclusion)
-    }
+    patients = by_patient(settled)
     images = {file.header.sop_instance_uid or str(file.source): file for file in study.candidates}.values()
     size = sum(
         max(f.source.size, f.header.rows * f.header.columns * f.header.bytes_per_pixel) for f in images
     )
     if images and len(patients) > 1:
-        reason = (
-            f"{len(patients)} patients in one study, by PatientID (0010,0020) or the manifest; correct them"
-        )
+        reason = f"{len(patients)} patients in one study, by ID, name or birth date; correct them"
         return replace(study, refusal=pb.REFUSAL_MIXED_PATIENTS, refusal_reason=reason)
     if len(images) > MAX_IMAGES:
         reason = (
@@ -121,10 +161,13 @@ def _with_copies_settled(files: Iterable[StudyFile]) -> list[StudyFile]:
     copies = defaultdict(list)
     for file in files:
         copies[file.header.sop_instance_uid].append(file)
-    settled = sorted(copies.pop("", []), key=lambda file: (file.source.name, repr(file.header)))
+    settled = sorted(copies.pop("", []), key=lambda file: repr(file.header))
     for _, same_uid in sorted(copies.items()):
         same_uid.sort(key=_recency, reverse=True)
-        settled += [f if f.header == same_uid[0].header else _excluded(f, _REPLACED) for f in same_uid]
+        settled += [
+            f if f.header == same_uid[0].header or not _is_present(f) else excluded(f, _REPLACED)
+            for f in same_uid
+        ]
     return settled
 
 
@@ -138,20 +181,12 @@ def _with_raw_excluded(files: Sequence[StudyFile]) -> list[StudyFile]:
     beside = Exclusion("raw (FOR PROCESSING); the FOR PRESENTATION image of this view serves", refused=False)
     alone = Exclusion("raw (FOR PROCESSING); send the FOR PRESENTATION image", refused=True)
     return [
-        _excluded(f, beside if (f.header.side, f.header.view) in shown else alone)
+        excluded(f, beside if (f.header.side, f.header.view) in shown else alone)
         if f.header.raw and not f.header.exclusion
         else f
         for f in files
     ]
 
 
-def _excluded(file: StudyFile, exclusion: Exclusion) -> StudyFile:
+def excluded(file: StudyFile, exclusion: Exclusion) -> StudyFile:
     return replace(file, header=replace(file.header, exclusion=exclusion))
-
-
-def _content_digest(source: Source) -> bytes:
-    try:
-        with source.open() as file:
-            return hashlib.file_digest(cast(io.BufferedIOBase, file), "sha256").digest()
-    except InputError:
-        return b"damaged"

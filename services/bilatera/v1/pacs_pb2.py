@@ -24,49 +24,51 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x62ilatera/v1/pacs.proto\x12\x0b\x62ilatera.v1\"\xac\x01\n\tPullOrder\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x1b\n\x13study_instance_uids\x18\x02 \x03(\t\x12\x19\n\x11\x61\x63\x63\x65ssion_numbers\x18\x03 \x03(\t\x12\x12\n\nfirst_date\x18\x04 \x01(\t\x12\x11\n\tlast_date\x18\x05 \x01(\t\x12\x10\n\x08modality\x18\x06 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x07 \x01(\t\x12\x0f\n\x07\x64\x65liver\x18\x08 \x01(\x08\"\x8d\x01\n\x04Pull\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05order\x18\x02 \x01(\x0b\x32\x16.bilatera.v1.PullOrder\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.bilatera.v1.PullState\x12+\n\x08progress\x18\x04 \x01(\x0b\x32\x19.bilatera.v1.PullProgress\"\x9c\x01\n\x0cPullProgress\x12\x11\n\tsubmitted\x18\x01 \x01(\x04\x12\x0f\n\x07skipped\x18\x02 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x04\x12\x10\n\x08problems\x18\x04 \x03(\t\x12\x11\n\thindrance\x18\x05 \x01(\t\x12\x12\n\nterms_done\x18\x06 \x01(\r\x12\x1f\n\x17last_study_instance_uid\x18\x07 \x01(\t\";\n\x12RequestPullRequest\x12%\n\x05order\x18\x01 \x01(\x0b\x32\x16.bilatera.v1.PullOrder\"6\n\x13RequestPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"!\n\x0eGetPullRequest\x12\x0f\n\x07pull_id\x18\x01 \x01(\t\"2\n\x0fGetPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"\x16\n\x14ListOpenPullsRequest\"9\n\x15ListOpenPullsResponse\x12 \n\x05pulls\x18\x01 \x03(\x0b\x32\x11.bilatera.v1.Pull\"$\n\x11\x43\x61ncelPullRequest\x12\x0f\n\x07pull_id\x18\x01 \x01(\t\"5\n\x12\x43\x61ncelPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"%\n\x10\x43laimPullRequest\x12\x11\n\tbridge_id\x18\x01 \x01(\t\"4\n\x11\x43laimPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"\x8b\x01\n\x11UpdatePullRequest\x12\x11\n\tbridge_id\x18\x01 \x01(\t\x12\x0f\n\x07pull_id\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.bilatera.v1.PullState\x12+\n\x08progress\x18\x04 \x01(\x0b\x32\x19.bilatera.v1.PullProgress\"\x14\n\x12UpdatePullResponse\"&\n\x14ListDeletionsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\"8\n\x15ListDeletionsResponse\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t*\x9c\x01\n\tPullState\x12\x1a\n\x16PULL_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11PULL_STATE_QUEUED\x10\x01\x12\x16\n\x12PULL_STATE_RUNNING\x10\x02\x12\x13\n\x0fPULL_STATE_DONE\x10\x03\x12\x15\n\x11PULL_STATE_FAILED\x10\x04\x12\x18\n\x14PULL_STATE_CANCELLED\x10\x05\x32\xbf\x04\n\x0bPacsService\x12P\n\x0bRequestPull\x12\x1f.bilatera.v1.RequestPullRequest\x1a .bilatera.v1.RequestPullResponse\x12\x44\n\x07GetPull\x12\x1b.bilatera.v1.GetPullRequest\x1a\x1c.bilatera.v1.GetPullResponse\x12V\n\rListOpenPulls\x12!.bilatera.v1.ListOpenPullsRequest\x1a\".bilatera.v1.ListOpenPullsResponse\x12M\n\nCancelPull\x12\x1e.bilatera.v1.CancelPullRequest\x1a\x1f.bilatera.v1.CancelPullResponse\x12J\n\tClaimPull\x12\x1d.bilatera.v1.ClaimPullRequest\x1a\x1e.bilatera.v1.ClaimPullResponse\x12M\n\nUpdatePull\x12\x1e.bilatera.v1.UpdatePullRequest\x1a\x1f.bilatera.v1.UpdatePullResponse\x12V\n\rListDeletions\x12!.bilatera.v1.ListDeletionsRequest\x1a\".bilatera.v1.ListDeletionsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x62ilatera/v1/pacs.proto\x12\x0b\x62ilatera.v1\"\xac\x01\n\tPullOrder\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x1b\n\x13study_instance_uids\x18\x02 \x03(\t\x12\x19\n\x11\x61\x63\x63\x65ssion_numbers\x18\x03 \x03(\t\x12\x12\n\nfirst_date\x18\x04 \x01(\t\x12\x11\n\tlast_date\x18\x05 \x01(\t\x12\x10\n\x08modality\x18\x06 \x01(\t\x12\r\n\x05\x62\x61tch\x18\x07 \x01(\t\x12\x0f\n\x07\x64\x65liver\x18\x08 \x01(\x08\"\xa3\x01\n\x04Pull\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x05order\x18\x02 \x01(\x0b\x32\x16.bilatera.v1.PullOrder\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.bilatera.v1.PullState\x12+\n\x08progress\x18\x04 \x01(\x0b\x32\x19.bilatera.v1.PullProgress\x12\x14\n\x0crequested_at\x18\x05 \x01(\x01\"\x9c\x01\n\x0cPullProgress\x12\x11\n\tsubmitted\x18\x01 \x01(\x04\x12\x0f\n\x07skipped\x18\x02 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x04\x12\x10\n\x08problems\x18\x04 \x03(\t\x12\x11\n\thindrance\x18\x05 \x01(\t\x12\x12\n\nterms_done\x18\x06 \x01(\r\x12\x1f\n\x17last_study_instance_uid\x18\x07 \x01(\t\";\n\x12RequestPullRequest\x12%\n\x05order\x18\x01 \x01(\x0b\x32\x16.bilatera.v1.PullOrder\"6\n\x13RequestPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"!\n\x0eGetPullRequest\x12\x0f\n\x07pull_id\x18\x01 \x01(\t\"2\n\x0fGetPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"\x16\n\x14ListOpenPullsRequest\"9\n\x15ListOpenPullsResponse\x12 \n\x05pulls\x18\x01 \x03(\x0b\x32\x11.bilatera.v1.Pull\"$\n\x11\x43\x61ncelPullRequest\x12\x0f\n\x07pull_id\x18\x01 \x01(\t\"5\n\x12\x43\x61ncelPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"%\n\x10\x43laimPullRequest\x12\x11\n\tbridge_id\x18\x01 \x01(\t\"4\n\x11\x43laimPullResponse\x12\x1f\n\x04pull\x18\x01 \x01(\x0b\x32\x11.bilatera.v1.Pull\"\x8b\x01\n\x11UpdatePullRequest\x12\x11\n\tbridge_id\x18\x01 \x01(\t\x12\x0f\n\x07pull_id\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.bilatera.v1.PullState\x12+\n\x08progress\x18\x04 \x01(\x0b\x32\x19.bilatera.v1.PullProgress\"\x14\n\x12UpdatePullResponse\"^\n\x14ListDeletionsRequest\x12\x0e\n\x06\x63ursor\x18\x01 \x01(\t\x12\x11\n\tbridge_id\x18\x02 \x01(\t\x12#\n\x1b\x63leared_study_instance_uids\x18\x03 \x03(\t\"b\n\x15ListDeletionsResponse\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\t\x12(\n\tdeletions\x18\x03 \x03(\x0b\x32\x15.bilatera.v1.Deletion\"w\n\x08\x44\x65letion\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x1a\n\x12study_instance_uid\x18\x02 \x01(\t\x12\"\n\x1arejected_sop_instance_uids\x18\x03 \x03(\t\x12\x0c\n\x04time\x18\x04 \x01(\x01\x12\r\n\x05\x61ge_s\x18\x05 \x01(\x01*\x9c\x01\n\tPullState\x12\x1a\n\x16PULL_STATE_UNSPECIFIED\x10\x00\x12\x15\n\x11PULL_STATE_QUEUED\x10\x01\x12\x16\n\x12PULL_STATE_RUNNING\x10\x02\x12\x13\n\x0fPULL_STATE_DONE\x10\x03\x12\x15\n\x11PULL_STATE_FAILED\x10\x04\x12\x18\n\x14PULL_STATE_CANCELLED\x10\x05\x32\xbf\x04\n\x0bPacsService\x12P\n\x0bRequestPull\x12\x1f.bilatera.v1.RequestPullRequest\x1a .bilatera.v1.RequestPullResponse\x12\x44\n\x07GetPull\x12\x1b.bilatera.v1.GetPullRequest\x1a\x1c.bilatera.v1.GetPullResponse\x12V\n\rListOpenPulls\x12!.bilatera.v1.ListOpenPullsRequest\x1a\".bilatera.v1.ListOpenPullsResponse\x12M\n\nCancelPull\x12\x1e.bilatera.v1.CancelPullRequest\x1a\x1f.bilatera.v1.CancelPullResponse\x12J\n\tClaimPull\x12\x1d.bilatera.v1.ClaimPullRequest\x1a\x1e.bilatera.v1.ClaimPullResponse\x12M\n\nUpdatePull\x12\x1e.bilatera.v1.UpdatePullRequest\x1a\x1f.bilatera.v1.UpdatePullResponse\x12V\n\rListDeletions\x12!.bilatera.v1.ListDeletionsRequest\x1a\".bilatera.v1.ListDeletionsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bilatera.v1.pacs_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PULLSTATE']._serialized_start=1253
-  _globals['_PULLSTATE']._serialized_end=1409
+  _globals['_PULLSTATE']._serialized_start=1494
+  _globals['_PULLSTATE']._serialized_end=1650
   _globals['_PULLORDER']._serialized_start=40
   _globals['_PULLORDER']._serialized_end=212
   _globals['_PULL']._serialized_start=215
-  _globals['_PULL']._serialized_end=356
-  _globals['_PULLPROGRESS']._serialized_start=359
-  _globals['_PULLPROGRESS']._serialized_end=515
-  _globals['_REQUESTPULLREQUEST']._serialized_start=517
-  _globals['_REQUESTPULLREQUEST']._serialized_end=576
-  _globals['_REQUESTPULLRESPONSE']._serialized_start=578
-  _globals['_REQUESTPULLRESPONSE']._serialized_end=632
-  _globals['_GETPULLREQUEST']._serialized_start=634
-  _globals['_GETPULLREQUEST']._serialized_end=667
-  _globals['_GETPULLRESPONSE']._serialized_start=669
-  _globals['_GETPULLRESPONSE']._serialized_end=719
-  _globals['_LISTOPENPULLSREQUEST']._serialized_start=721
-  _globals['_LISTOPENPULLSREQUEST']._serialized_end=743
-  _globals['_LISTOPENPULLSRESPONSE']._serialized_start=745
-  _globals['_LISTOPENPULLSRESPONSE']._serialized_end=802
-  _globals['_CANCELPULLREQUEST']._serialized_start=804
-  _globals['_CANCELPULLREQUEST']._serialized_end=840
-  _globals['_CANCELPULLRESPONSE']._serialized_start=842
-  _globals['_CANCELPULLRESPONSE']._serialized_end=895
-  _globals['_CLAIMPULLREQUEST']._serialized_start=897
-  _globals['_CLAIMPULLREQUEST']._serialized_end=934
-  _globals['_CLAIMPULLRESPONSE']._serialized_start=936
-  _globals['_CLAIMPULLRESPONSE']._serialized_end=988
-  _globals['_UPDATEPULLREQUEST']._serialized_start=991
-  _globals['_UPDATEPULLREQUEST']._serialized_end=1130
-  _globals['_UPDATEPULLRESPONSE']._serialized_start=1132
-  _globals['_UPDATEPULLRESPONSE']._serialized_end=1152
-  _globals['_LISTDELETIONSREQUEST']._serialized_start=1154
-  _globals['_LISTDELETIONSREQUEST']._serialized_end=1192
-  _globals['_LISTDELETIONSRESPONSE']._serialized_start=1194
-  _globals['_LISTDELETIONSRESPONSE']._serialized_end=1250
-  _globals['_PACSSERVICE']._serialized_start=1412
-  _globals['_PACSSERVICE']._serialized_end=1987
+  _globals['_PULL']._serialized_end=378
+  _globals['_PULLPROGRESS']._serialized_start=381
+  _globals['_PULLPROGRESS']._serialized_end=537
+  _globals['_REQUESTPULLREQUEST']._serialized_start=539
+  _globals['_REQUESTPULLREQUEST']._serialized_end=598
+  _globals['_REQUESTPULLRESPONSE']._serialized_start=600
+  _globals['_REQUESTPULLRESPONSE']._serialized_end=654
+  _globals['_GETPULLREQUEST']._serialized_start=656
+  _globals['_GETPULLREQUEST']._serialized_end=689
+  _globals['_GETPULLRESPONSE']._serialized_start=691
+  _globals['_GETPULLRESPONSE']._serialized_end=741
+  _globals['_LISTOPENPULLSREQUEST']._serialized_start=743
+  _globals['_LISTOPENPULLSREQUEST']._serialized_end=765
+  _globals['_LISTOPENPULLSRESPONSE']._serialized_start=767
+  _globals['_LISTOPENPULLSRESPONSE']._serialized_end=824
+  _globals['_CANCELPULLREQUEST']._serialized_start=826
+  _globals['_CANCELPULLREQUEST']._serialized_end=862
+  _globals['_CANCELPULLRESPONSE']._serialized_start=864
+  _globals['_CANCELPULLRESPONSE']._serialized_end=917
+  _globals['_CLAIMPULLREQUEST']._serialized_start=919
+  _globals['_CLAIMPULLREQUEST']._serialized_end=956
+  _globals['_CLAIMPULLRESPONSE']._serialized_start=958
+  _globals['_CLAIMPULLRESPONSE']._serialized_end=1010
+  _globals['_UPDATEPULLREQUEST']._serialized_start=1013
+  _globals['_UPDATEPULLREQUEST']._serialized_end=1152
+  _globals['_UPDATEPULLRESPONSE']._serialized_start=1154
+  _globals['_UPDATEPULLRESPONSE']._serialized_end=1174
+  _globals['_LISTDELETIONSREQUEST']._serialized_start=1176
+  _globals['_LISTDELETIONSREQUEST']._serialized_end=1270
+  _globals['_LISTDELETIONSRESPONSE']._serialized_start=1272
+  _globals['_LISTDELETIONSRESPONSE']._serialized_end=1370
+  _globals['_DELETION']._serialized_start=1372
+  _globals['_DELETION']._serialized_end=1491
+  _globals['_PACSSERVICE']._serialized_start=1653
+  _globals['_PACSSERVICE']._serialized_end=2228
 # @@protoc_insertion_point(module_scope)

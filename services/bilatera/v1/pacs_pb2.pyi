@@ -43,16 +43,18 @@ class PullOrder(_message.Message):
     def __init__(self, source: _Optional[str] = ..., study_instance_uids: _Optional[_Iterable[str]] = ..., accession_numbers: _Optional[_Iterable[str]] = ..., first_date: _Optional[str] = ..., last_date: _Optional[str] = ..., modality: _Optional[str] = ..., batch: _Optional[str] = ..., deliver: _Optional[bool] = ...) -> None: ...
 
 class Pull(_message.Message):
-    __slots__ = ("id", "order", "state", "progress")
+    __slots__ = ("id", "order", "state", "progress", "requested_at")
     ID_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
     id: str
     order: PullOrder
     state: PullState
     progress: PullProgress
-    def __init__(self, id: _Optional[str] = ..., order: _Optional[_Union[PullOrder, _Mapping]] = ..., state: _Optional[_Union[PullState, str]] = ..., progress: _Optional[_Union[PullProgress, _Mapping]] = ...) -> None: ...
+    requested_at: float
+    def __init__(self, id: _Optional[str] = ..., order: _Optional[_Union[PullOrder, _Mapping]] = ..., state: _Optional[_Union[PullState, str]] = ..., progress: _Optional[_Union[PullProgress, _Mapping]] = ..., requested_at: _Optional[float] = ...) -> None: ...
 
 class PullProgress(_message.Message):
     __slots__ = ("submitted", "skipped", "failed", "problems", "hindrance", "terms_done", "last_study_instance_uid")
@@ -147,15 +149,35 @@ class UpdatePullResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ListDeletionsRequest(_message.Message):
-    __slots__ = ("cursor",)
+    __slots__ = ("cursor", "bridge_id", "cleared_study_instance_uids")
     CURSOR_FIELD_NUMBER: _ClassVar[int]
+    BRIDGE_ID_FIELD_NUMBER: _ClassVar[int]
+    CLEARED_STUDY_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
     cursor: str
-    def __init__(self, cursor: _Optional[str] = ...) -> None: ...
+    bridge_id: str
+    cleared_study_instance_uids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cursor: _Optional[str] = ..., bridge_id: _Optional[str] = ..., cleared_study_instance_uids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListDeletionsResponse(_message.Message):
-    __slots__ = ("job_ids", "cursor")
+    __slots__ = ("job_ids", "cursor", "deletions")
     JOB_IDS_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
+    DELETIONS_FIELD_NUMBER: _ClassVar[int]
     job_ids: _containers.RepeatedScalarFieldContainer[str]
     cursor: str
-    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., cursor: _Optional[str] = ...) -> None: ...
+    deletions: _containers.RepeatedCompositeFieldContainer[Deletion]
+    def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., cursor: _Optional[str] = ..., deletions: _Optional[_Iterable[_Union[Deletion, _Mapping]]] = ...) -> None: ...
+
+class Deletion(_message.Message):
+    __slots__ = ("job_id", "study_instance_uid", "rejected_sop_instance_uids", "time", "age_s")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_SOP_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    AGE_S_FIELD_NUMBER: _ClassVar[int]
+    job_id: str
+    study_instance_uid: str
+    rejected_sop_instance_uids: _containers.RepeatedScalarFieldContainer[str]
+    time: float
+    age_s: float
+    def __init__(self, job_id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., rejected_sop_instance_uids: _Optional[_Iterable[str]] = ..., time: _Optional[float] = ..., age_s: _Optional[float] = ...) -> None: ...

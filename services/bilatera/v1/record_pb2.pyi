@@ -10,7 +10,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class JobRecord(_message.Message):
-    __slots__ = ("format_version", "job", "sequence", "images_digest", "study_name", "files", "fallback", "opened_at", "announced_at", "lease", "lease_ends_at", "lost_workers", "sent_at")
+    __slots__ = ("format_version", "job", "sequence", "images_digest", "study_name", "files", "fallback", "opened_at", "announced_at", "lease", "lease_ends_at", "lost_workers", "sent_at", "patient", "replaces", "withdrawn")
+    class WithdrawnEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +31,9 @@ class JobRecord(_message.Message):
     LEASE_ENDS_AT_FIELD_NUMBER: _ClassVar[int]
     LOST_WORKERS_FIELD_NUMBER: _ClassVar[int]
     SENT_AT_FIELD_NUMBER: _ClassVar[int]
+    PATIENT_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     job: _service_pb2.Job
     sequence: int
@@ -37,7 +47,10 @@ class JobRecord(_message.Message):
     lease_ends_at: float
     lost_workers: int
     sent_at: float
-    def __init__(self, format_version: _Optional[int] = ..., job: _Optional[_Union[_service_pb2.Job, _Mapping]] = ..., sequence: _Optional[int] = ..., images_digest: _Optional[str] = ..., study_name: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., fallback: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., opened_at: _Optional[float] = ..., announced_at: _Optional[float] = ..., lease: _Optional[str] = ..., lease_ends_at: _Optional[float] = ..., lost_workers: _Optional[int] = ..., sent_at: _Optional[float] = ...) -> None: ...
+    patient: _containers.RepeatedScalarFieldContainer[str]
+    replaces: _containers.RepeatedScalarFieldContainer[str]
+    withdrawn: _containers.ScalarMap[str, str]
+    def __init__(self, format_version: _Optional[int] = ..., job: _Optional[_Union[_service_pb2.Job, _Mapping]] = ..., sequence: _Optional[int] = ..., images_digest: _Optional[str] = ..., study_name: _Optional[str] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., fallback: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., opened_at: _Optional[float] = ..., announced_at: _Optional[float] = ..., lease: _Optional[str] = ..., lease_ends_at: _Optional[float] = ..., lost_workers: _Optional[int] = ..., sent_at: _Optional[float] = ..., patient: _Optional[_Iterable[str]] = ..., replaces: _Optional[_Iterable[str]] = ..., withdrawn: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class StoredFile(_message.Message):
     __slots__ = ("start", "sha256")

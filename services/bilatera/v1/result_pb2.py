@@ -24,45 +24,45 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62ilatera/v1/result.proto\x12\x0b\x62ilatera.v1\"\xff\x03\n\x0bStudyResult\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x0e\n\x06notice\x18\x02 \x01(\t\x12\x1a\n\x12study_instance_uid\x18\x03 \x01(\t\x12(\n\x06status\x18\x04 \x01(\x0e\x32\x18.bilatera.v1.StudyStatus\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x12\n\nstudy_date\x18\x06 \x01(\t\x12\x0f\n\x07scanner\x18\x07 \x01(\t\x12\x12\n\nstudy_name\x18\x08 \x01(\t\x12-\n\x0bidentifiers\x18\t \x01(\x0b\x32\x18.bilatera.v1.Identifiers\x12,\n\x06\x62undle\x18\n \x01(\x0b\x32\x1c.bilatera.v1.BundleReference\x12\x18\n\x10software_version\x18\x0b \x01(\t\x12\x14\n\x0cinput_digest\x18\x0c \x01(\t\x12(\n\x06images\x18\r \x03(\x0b\x32\x18.bilatera.v1.ImageRecord\x12(\n\x06stages\x18\x0e \x03(\x0b\x32\x18.bilatera.v1.StageResult\x12\r\n\x05notes\x18\x0f \x03(\t\x12%\n\x07refusal\x18\x10 \x01(\x0e\x32\x14.bilatera.v1.Refusal\x12\x15\n\x08priority\x18\x11 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_priority\";\n\x0bIdentifiers\x12\x12\n\npatient_id\x18\x01 \x01(\t\x12\x18\n\x10\x61\x63\x63\x65ssion_number\x18\x02 \x01(\t\"/\n\x0f\x42undleReference\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\xf7\x02\n\x0bImageRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tfile_name\x18\x02 \x01(\t\x12\x18\n\x10sop_instance_uid\x18\x03 \x01(\t\x12\"\n\x03use\x18\x04 \x01(\x0e\x32\x15.bilatera.v1.ImageUse\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x1f\n\x04side\x18\x06 \x01(\x0e\x32\x11.bilatera.v1.Side\x12\x1f\n\x04view\x18\x07 \x01(\x0e\x32\x11.bilatera.v1.View\x12\x0e\n\x06paired\x18\x08 \x01(\x08\x12\x0c\n\x04rows\x18\t \x01(\r\x12\x0f\n\x07\x63olumns\x18\n \x01(\r\x12\x16\n\x0erow_spacing_mm\x18\x0b \x01(\x01\x12\x19\n\x11\x63olumn_spacing_mm\x18\x0c \x01(\x01\x12\x17\n\x0fspacing_assumed\x18\r \x01(\x08\x12\x11\n\tsynthetic\x18\x0e \x01(\x08\x12+\n\nsimulation\x18\x0f \x01(\x0b\x32\x17.bilatera.v1.Simulation\"6\n\nSimulation\x12(\n\tartifacts\x18\x01 \x03(\x0b\x32\x15.bilatera.v1.Artifact\"R\n\x08\x41rtifact\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0b\n\x03top\x18\x02 \x01(\x11\x12\x0c\n\x04left\x18\x03 \x01(\x11\x12\x0e\n\x06\x62ottom\x18\x04 \x01(\x11\x12\r\n\x05right\x18\x05 \x01(\x11\"\x9b\x01\n\x0bStageResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x04left\x18\x02 \x01(\x0b\x32\x19.bilatera.v1.BreastResult\x12(\n\x05right\x18\x03 \x01(\x0b\x32\x19.bilatera.v1.BreastResult\x12+\n\nvalidation\x18\x04 \x01(\x0b\x32\x17.bilatera.v1.Validation\"t\n\nValidation\x12\x0f\n\x07\x66inding\x18\x01 \x01(\t\x12\x11\n\tthreshold\x18\x02 \x01(\x01\x12\x0b\n\x03\x61uc\x18\x03 \x01(\x01\x12\x0f\n\x07\x61uc_low\x18\x04 \x01(\x01\x12\x10\n\x08\x61uc_high\x18\x05 \x01(\x01\x12\x12\n\npopulation\x18\x06 \x01(\t\"\xcf\x01\n\x0c\x42reastResult\x12\'\n\x08standing\x18\x01 \x01(\x0e\x32\x15.bilatera.v1.Standing\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x66lagged\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12$\n\x04maps\x18\x05 \x03(\x0b\x32\x16.bilatera.v1.MapRecord\x12 \n\x05marks\x18\x06 \x03(\x0b\x32\x11.bilatera.v1.MarkB\x08\n\x06_scoreB\n\n\x08_flagged\"+\n\tMapRecord\x12\x10\n\x08image_id\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"S\n\x04Mark\x12\x10\n\x08image_id\x18\x01 \x01(\t\x12\x0b\n\x03row\x18\x02 \x01(\x01\x12\x0e\n\x06\x63olumn\x18\x03 \x01(\x01\x12\r\n\x05label\x18\x04 \x01(\t\x12\r\n\x05score\x18\x05 \x01(\x01*\x93\x01\n\x0bStudyStatus\x12\x1c\n\x18STUDY_STATUS_UNSPECIFIED\x10\x00\x12\x19\n\x15STUDY_STATUS_SCREENED\x10\x01\x12\x18\n\x14STUDY_STATUS_PARTIAL\x10\x02\x12\x18\n\x14STUDY_STATUS_REFUSED\x10\x03\x12\x17\n\x13STUDY_STATUS_FAILED\x10\x04*\x91\x01\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x1b\n\x17REFUSAL_NO_USABLE_IMAGE\x10\x01\x12\x1a\n\x16REFUSAL_MIXED_PATIENTS\x10\x02\x12\x16\n\x12REFUSAL_OVER_LIMIT\x10\x03\x12\x1c\n\x18REFUSAL_UNREADABLE_INPUT\x10\x04*s\n\x08Standing\x12\x18\n\x14STANDING_UNSPECIFIED\x10\x00\x12\x16\n\x12STANDING_VALIDATED\x10\x01\x12\x18\n\x14STANDING_UNVALIDATED\x10\x02\x12\x1b\n\x17STANDING_NOT_ASSESSABLE\x10\x03*;\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\r\n\tSIDE_LEFT\x10\x01\x12\x0e\n\nSIDE_RIGHT\x10\x02*7\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\x0b\n\x07VIEW_CC\x10\x01\x12\x0c\n\x08VIEW_MLO\x10\x02*g\n\x08ImageUse\x12\x19\n\x15IMAGE_USE_UNSPECIFIED\x10\x00\x12\x12\n\x0eIMAGE_USE_USED\x10\x01\x12\x15\n\x11IMAGE_USE_SKIPPED\x10\x02\x12\x15\n\x11IMAGE_USE_REFUSED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x62ilatera/v1/result.proto\x12\x0b\x62ilatera.v1\"\xa1\x04\n\x0bStudyResult\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\x0e\n\x06notice\x18\x02 \x01(\t\x12\x1a\n\x12study_instance_uid\x18\x03 \x01(\t\x12(\n\x06status\x18\x04 \x01(\x0e\x32\x18.bilatera.v1.StudyStatus\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x12\n\nstudy_date\x18\x06 \x01(\t\x12\x0f\n\x07scanner\x18\x07 \x01(\t\x12\x12\n\nstudy_name\x18\x08 \x01(\t\x12-\n\x0bidentifiers\x18\t \x01(\x0b\x32\x18.bilatera.v1.Identifiers\x12,\n\x06\x62undle\x18\n \x01(\x0b\x32\x1c.bilatera.v1.BundleReference\x12\x18\n\x10software_version\x18\x0b \x01(\t\x12\x14\n\x0cinput_digest\x18\x0c \x01(\t\x12(\n\x06images\x18\r \x03(\x0b\x32\x18.bilatera.v1.ImageRecord\x12(\n\x06stages\x18\x0e \x03(\x0b\x32\x18.bilatera.v1.StageResult\x12\r\n\x05notes\x18\x0f \x03(\t\x12%\n\x07refusal\x18\x10 \x01(\x0e\x32\x14.bilatera.v1.Refusal\x12\x15\n\x08priority\x18\x11 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x12 \x03(\t\x12\x0e\n\x06\x66older\x18\x13 \x01(\tB\x0b\n\t_priority\";\n\x0bIdentifiers\x12\x12\n\npatient_id\x18\x01 \x01(\t\x12\x18\n\x10\x61\x63\x63\x65ssion_number\x18\x02 \x01(\t\"/\n\x0f\x42undleReference\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\"\xaf\x03\n\x0bImageRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tfile_name\x18\x02 \x01(\t\x12\x18\n\x10sop_instance_uid\x18\x03 \x01(\t\x12\"\n\x03use\x18\x04 \x01(\x0e\x32\x15.bilatera.v1.ImageUse\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x1f\n\x04side\x18\x06 \x01(\x0e\x32\x11.bilatera.v1.Side\x12\x1f\n\x04view\x18\x07 \x01(\x0e\x32\x11.bilatera.v1.View\x12\x0e\n\x06paired\x18\x08 \x01(\x08\x12\x0c\n\x04rows\x18\t \x01(\r\x12\x0f\n\x07\x63olumns\x18\n \x01(\r\x12\x16\n\x0erow_spacing_mm\x18\x0b \x01(\x01\x12\x19\n\x11\x63olumn_spacing_mm\x18\x0c \x01(\x01\x12\x17\n\x0fspacing_assumed\x18\r \x01(\x08\x12\x11\n\tsynthetic\x18\x0e \x01(\x08\x12+\n\nsimulation\x18\x0f \x01(\x0b\x32\x17.bilatera.v1.Simulation\x12\x19\n\x11pixel_data_sha256\x18\x10 \x01(\t\x12\x1b\n\x13transfer_syntax_uid\x18\x11 \x01(\t\"6\n\nSimulation\x12(\n\tartifacts\x18\x01 \x03(\x0b\x32\x15.bilatera.v1.Artifact\"R\n\x08\x41rtifact\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0b\n\x03top\x18\x02 \x01(\x11\x12\x0c\n\x04left\x18\x03 \x01(\x11\x12\x0e\n\x06\x62ottom\x18\x04 \x01(\x11\x12\r\n\x05right\x18\x05 \x01(\x11\"\x9b\x01\n\x0bStageResult\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x04left\x18\x02 \x01(\x0b\x32\x19.bilatera.v1.BreastResult\x12(\n\x05right\x18\x03 \x01(\x0b\x32\x19.bilatera.v1.BreastResult\x12+\n\nvalidation\x18\x04 \x01(\x0b\x32\x17.bilatera.v1.Validation\"t\n\nValidation\x12\x0f\n\x07\x66inding\x18\x01 \x01(\t\x12\x11\n\tthreshold\x18\x02 \x01(\x01\x12\x0b\n\x03\x61uc\x18\x03 \x01(\x01\x12\x0f\n\x07\x61uc_low\x18\x04 \x01(\x01\x12\x10\n\x08\x61uc_high\x18\x05 \x01(\x01\x12\x12\n\npopulation\x18\x06 \x01(\t\"\xcf\x01\n\x0c\x42reastResult\x12\'\n\x08standing\x18\x01 \x01(\x0e\x32\x15.bilatera.v1.Standing\x12\x12\n\x05score\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07\x66lagged\x18\x03 \x01(\x08H\x01\x88\x01\x01\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12$\n\x04maps\x18\x05 \x03(\x0b\x32\x16.bilatera.v1.MapRecord\x12 \n\x05marks\x18\x06 \x03(\x0b\x32\x11.bilatera.v1.MarkB\x08\n\x06_scoreB\n\n\x08_flagged\"+\n\tMapRecord\x12\x10\n\x08image_id\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"S\n\x04Mark\x12\x10\n\x08image_id\x18\x01 \x01(\t\x12\x0b\n\x03row\x18\x02 \x01(\x01\x12\x0e\n\x06\x63olumn\x18\x03 \x01(\x01\x12\r\n\x05label\x18\x04 \x01(\t\x12\r\n\x05score\x18\x05 \x01(\x01*\x93\x01\n\x0bStudyStatus\x12\x1c\n\x18STUDY_STATUS_UNSPECIFIED\x10\x00\x12\x19\n\x15STUDY_STATUS_SCREENED\x10\x01\x12\x18\n\x14STUDY_STATUS_PARTIAL\x10\x02\x12\x18\n\x14STUDY_STATUS_REFUSED\x10\x03\x12\x17\n\x13STUDY_STATUS_FAILED\x10\x04*\xa8\x01\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x1b\n\x17REFUSAL_NO_USABLE_IMAGE\x10\x01\x12\x1a\n\x16REFUSAL_MIXED_PATIENTS\x10\x02\x12\x16\n\x12REFUSAL_OVER_LIMIT\x10\x03\x12\x1c\n\x18REFUSAL_UNREADABLE_INPUT\x10\x04\x12\x15\n\x11REFUSAL_WITHDRAWN\x10\x05*s\n\x08Standing\x12\x18\n\x14STANDING_UNSPECIFIED\x10\x00\x12\x16\n\x12STANDING_VALIDATED\x10\x01\x12\x18\n\x14STANDING_UNVALIDATED\x10\x02\x12\x1b\n\x17STANDING_NOT_ASSESSABLE\x10\x03*;\n\x04Side\x12\x14\n\x10SIDE_UNSPECIFIED\x10\x00\x12\r\n\tSIDE_LEFT\x10\x01\x12\x0e\n\nSIDE_RIGHT\x10\x02*7\n\x04View\x12\x14\n\x10VIEW_UNSPECIFIED\x10\x00\x12\x0b\n\x07VIEW_CC\x10\x01\x12\x0c\n\x08VIEW_MLO\x10\x02*g\n\x08ImageUse\x12\x19\n\x15IMAGE_USE_UNSPECIFIED\x10\x00\x12\x12\n\x0eIMAGE_USE_USED\x10\x01\x12\x15\n\x11IMAGE_USE_SKIPPED\x10\x02\x12\x15\n\x11IMAGE_USE_REFUSED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bilatera.v1.result_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STUDYSTATUS']._serialized_start=1800
-  _globals['_STUDYSTATUS']._serialized_end=1947
-  _globals['_REFUSAL']._serialized_start=1950
-  _globals['_REFUSAL']._serialized_end=2095
-  _globals['_STANDING']._serialized_start=2097
-  _globals['_STANDING']._serialized_end=2212
-  _globals['_SIDE']._serialized_start=2214
-  _globals['_SIDE']._serialized_end=2273
-  _globals['_VIEW']._serialized_start=2275
-  _globals['_VIEW']._serialized_end=2330
-  _globals['_IMAGEUSE']._serialized_start=2332
-  _globals['_IMAGEUSE']._serialized_end=2435
+  _globals['_STUDYSTATUS']._serialized_start=1890
+  _globals['_STUDYSTATUS']._serialized_end=2037
+  _globals['_REFUSAL']._serialized_start=2040
+  _globals['_REFUSAL']._serialized_end=2208
+  _globals['_STANDING']._serialized_start=2210
+  _globals['_STANDING']._serialized_end=2325
+  _globals['_SIDE']._serialized_start=2327
+  _globals['_SIDE']._serialized_end=2386
+  _globals['_VIEW']._serialized_start=2388
+  _globals['_VIEW']._serialized_end=2443
+  _globals['_IMAGEUSE']._serialized_start=2445
+  _globals['_IMAGEUSE']._serialized_end=2548
   _globals['_STUDYRESULT']._serialized_start=42
-  _globals['_STUDYRESULT']._serialized_end=553
-  _globals['_IDENTIFIERS']._serialized_start=555
-  _globals['_IDENTIFIERS']._serialized_end=614
-  _globals['_BUNDLEREFERENCE']._serialized_start=616
-  _globals['_BUNDLEREFERENCE']._serialized_end=663
-  _globals['_IMAGERECORD']._serialized_start=666
-  _globals['_IMAGERECORD']._serialized_end=1041
-  _globals['_SIMULATION']._serialized_start=1043
-  _globals['_SIMULATION']._serialized_end=1097
-  _globals['_ARTIFACT']._serialized_start=1099
-  _globals['_ARTIFACT']._serialized_end=1181
-  _globals['_STAGERESULT']._serialized_start=1184
-  _globals['_STAGERESULT']._serialized_end=1339
-  _globals['_VALIDATION']._serialized_start=1341
-  _globals['_VALIDATION']._serialized_end=1457
-  _globals['_BREASTRESULT']._serialized_start=1460
-  _globals['_BREASTRESULT']._serialized_end=1667
-  _globals['_MAPRECORD']._serialized_start=1669
-  _globals['_MAPRECORD']._serialized_end=1712
-  _globals['_MARK']._serialized_start=1714
-  _globals['_MARK']._serialized_end=1797
+  _globals['_STUDYRESULT']._serialized_end=587
+  _globals['_IDENTIFIERS']._serialized_start=589
+  _globals['_IDENTIFIERS']._serialized_end=648
+  _globals['_BUNDLEREFERENCE']._serialized_start=650
+  _globals['_BUNDLEREFERENCE']._serialized_end=697
+  _globals['_IMAGERECORD']._serialized_start=700
+  _globals['_IMAGERECORD']._serialized_end=1131
+  _globals['_SIMULATION']._serialized_start=1133
+  _globals['_SIMULATION']._serialized_end=1187
+  _globals['_ARTIFACT']._serialized_start=1189
+  _globals['_ARTIFACT']._serialized_end=1271
+  _globals['_STAGERESULT']._serialized_start=1274
+  _globals['_STAGERESULT']._serialized_end=1429
+  _globals['_VALIDATION']._serialized_start=1431
+  _globals['_VALIDATION']._serialized_end=1547
+  _globals['_BREASTRESULT']._serialized_start=1550
+  _globals['_BREASTRESULT']._serialized_end=1757
+  _globals['_MAPRECORD']._serialized_start=1759
+  _globals['_MAPRECORD']._serialized_end=1802
+  _globals['_MARK']._serialized_start=1804
+  _globals['_MARK']._serialized_end=1887
 # @@protoc_insertion_point(module_scope)

@@ -22,6 +22,7 @@ class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REFUSAL_MIXED_PATIENTS: _ClassVar[Refusal]
     REFUSAL_OVER_LIMIT: _ClassVar[Refusal]
     REFUSAL_UNREADABLE_INPUT: _ClassVar[Refusal]
+    REFUSAL_WITHDRAWN: _ClassVar[Refusal]
 
 class Standing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -58,6 +59,7 @@ REFUSAL_NO_USABLE_IMAGE: Refusal
 REFUSAL_MIXED_PATIENTS: Refusal
 REFUSAL_OVER_LIMIT: Refusal
 REFUSAL_UNREADABLE_INPUT: Refusal
+REFUSAL_WITHDRAWN: Refusal
 STANDING_UNSPECIFIED: Standing
 STANDING_VALIDATED: Standing
 STANDING_UNVALIDATED: Standing
@@ -74,7 +76,7 @@ IMAGE_USE_SKIPPED: ImageUse
 IMAGE_USE_REFUSED: ImageUse
 
 class StudyResult(_message.Message):
-    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal", "priority")
+    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal", "priority", "warnings", "folder")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +94,8 @@ class StudyResult(_message.Message):
     NOTES_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     notice: str
     study_instance_uid: str
@@ -109,7 +113,9 @@ class StudyResult(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     refusal: Refusal
     priority: float
-    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., priority: _Optional[float] = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    folder: str
+    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., priority: _Optional[float] = ..., warnings: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ...) -> None: ...
 
 class Identifiers(_message.Message):
     __slots__ = ("patient_id", "accession_number")
@@ -128,7 +134,7 @@ class BundleReference(_message.Message):
     def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ...) -> None: ...
 
 class ImageRecord(_message.Message):
-    __slots__ = ("id", "file_name", "sop_instance_uid", "use", "reason", "side", "view", "paired", "rows", "columns", "row_spacing_mm", "column_spacing_mm", "spacing_assumed", "synthetic", "simulation")
+    __slots__ = ("id", "file_name", "sop_instance_uid", "use", "reason", "side", "view", "paired", "rows", "columns", "row_spacing_mm", "column_spacing_mm", "spacing_assumed", "synthetic", "simulation", "pixel_data_sha256", "transfer_syntax_uid")
     ID_FIELD_NUMBER: _ClassVar[int]
     FILE_NAME_FIELD_NUMBER: _ClassVar[int]
     SOP_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +150,8 @@ class ImageRecord(_message.Message):
     SPACING_ASSUMED_FIELD_NUMBER: _ClassVar[int]
     SYNTHETIC_FIELD_NUMBER: _ClassVar[int]
     SIMULATION_FIELD_NUMBER: _ClassVar[int]
+    PIXEL_DATA_SHA256_FIELD_NUMBER: _ClassVar[int]
+    TRANSFER_SYNTAX_UID_FIELD_NUMBER: _ClassVar[int]
     id: str
     file_name: str
     sop_instance_uid: str
@@ -159,7 +167,9 @@ class ImageRecord(_message.Message):
     spacing_assumed: bool
     synthetic: bool
     simulation: Simulation
-    def __init__(self, id: _Optional[str] = ..., file_name: _Optional[str] = ..., sop_instance_uid: _Optional[str] = ..., use: _Optional[_Union[ImageUse, str]] = ..., reason: _Optional[str] = ..., side: _Optional[_Union[Side, str]] = ..., view: _Optional[_Union[View, str]] = ..., paired: _Optional[bool] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., row_spacing_mm: _Optional[float] = ..., column_spacing_mm: _Optional[float] = ..., spacing_assumed: _Optional[bool] = ..., synthetic: _Optional[bool] = ..., simulation: _Optional[_Union[Simulation, _Mapping]] = ...) -> None: ...
+    pixel_data_sha256: str
+    transfer_syntax_uid: str
+    def __init__(self, id: _Optional[str] = ..., file_name: _Optional[str] = ..., sop_instance_uid: _Optional[str] = ..., use: _Optional[_Union[ImageUse, str]] = ..., reason: _Optional[str] = ..., side: _Optional[_Union[Side, str]] = ..., view: _Optional[_Union[View, str]] = ..., paired: _Optional[bool] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., row_spacing_mm: _Optional[float] = ..., column_spacing_mm: _Optional[float] = ..., spacing_assumed: _Optional[bool] = ..., synthetic: _Optional[bool] = ..., simulation: _Optional[_Union[Simulation, _Mapping]] = ..., pixel_data_sha256: _Optional[str] = ..., transfer_syntax_uid: _Optional[str] = ...) -> None: ...
 
 class Simulation(_message.Message):
     __slots__ = ("artifacts",)

@@ -36,7 +36,7 @@ JOB_STATE_FAILED: JobState
 JOB_STATE_CANCELLED: JobState
 
 class Job(_message.Message):
-    __slots__ = ("id", "study_instance_uid", "state", "priority", "batches", "submit_time", "end_time", "attempts", "steps", "result", "current_job_id", "replaces_job_id", "latest_job_id")
+    __slots__ = ("id", "study_instance_uid", "state", "priority", "batches", "submit_time", "end_time", "attempts", "steps", "result", "current_job_id", "replaces_job_id", "latest_job_id", "current_job_ids", "superseded_by_job_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,8 @@ class Job(_message.Message):
     CURRENT_JOB_ID_FIELD_NUMBER: _ClassVar[int]
     REPLACES_JOB_ID_FIELD_NUMBER: _ClassVar[int]
     LATEST_JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_JOB_IDS_FIELD_NUMBER: _ClassVar[int]
+    SUPERSEDED_BY_JOB_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     study_instance_uid: str
     state: JobState
@@ -63,7 +65,9 @@ class Job(_message.Message):
     current_job_id: str
     replaces_job_id: str
     latest_job_id: str
-    def __init__(self, id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., priority: _Optional[_Union[Priority, str]] = ..., batches: _Optional[_Iterable[str]] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ..., steps: _Optional[_Iterable[str]] = ..., result: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., current_job_id: _Optional[str] = ..., replaces_job_id: _Optional[str] = ..., latest_job_id: _Optional[str] = ...) -> None: ...
+    current_job_ids: _containers.RepeatedScalarFieldContainer[str]
+    superseded_by_job_id: str
+    def __init__(self, id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., state: _Optional[_Union[JobState, str]] = ..., priority: _Optional[_Union[Priority, str]] = ..., batches: _Optional[_Iterable[str]] = ..., submit_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., attempts: _Optional[int] = ..., steps: _Optional[_Iterable[str]] = ..., result: _Optional[_Union[_result_pb2.StudyResult, _Mapping]] = ..., current_job_id: _Optional[str] = ..., replaces_job_id: _Optional[str] = ..., latest_job_id: _Optional[str] = ..., current_job_ids: _Optional[_Iterable[str]] = ..., superseded_by_job_id: _Optional[str] = ...) -> None: ...
 
 class SubmitStudyRequest(_message.Message):
     __slots__ = ("start", "file", "chunk")
@@ -76,16 +80,20 @@ class SubmitStudyRequest(_message.Message):
     def __init__(self, start: _Optional[_Union[StudyStart, _Mapping]] = ..., file: _Optional[_Union[FileStart, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class StudyStart(_message.Message):
-    __slots__ = ("file_count", "priority", "batch", "study_name")
+    __slots__ = ("file_count", "priority", "batch", "study_name", "replace", "deletions_cursor")
     FILE_COUNT_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     STUDY_NAME_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    DELETIONS_CURSOR_FIELD_NUMBER: _ClassVar[int]
     file_count: int
     priority: Priority
     batch: str
     study_name: str
-    def __init__(self, file_count: _Optional[int] = ..., priority: _Optional[_Union[Priority, str]] = ..., batch: _Optional[str] = ..., study_name: _Optional[str] = ...) -> None: ...
+    replace: bool
+    deletions_cursor: str
+    def __init__(self, file_count: _Optional[int] = ..., priority: _Optional[_Union[Priority, str]] = ..., batch: _Optional[str] = ..., study_name: _Optional[str] = ..., replace: _Optional[bool] = ..., deletions_cursor: _Optional[str] = ...) -> None: ...
 
 class FileStart(_message.Message):
     __slots__ = ("name", "size", "picture", "unusable")
@@ -130,16 +138,18 @@ class SubmitStudyResponse(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., duplicate: _Optional[bool] = ...) -> None: ...
 
 class ResubmitStudyRequest(_message.Message):
-    __slots__ = ("study_instance_uid", "images_digest", "priority", "batch")
+    __slots__ = ("study_instance_uid", "images_digest", "priority", "batch", "replace")
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
     IMAGES_DIGEST_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
     study_instance_uid: str
     images_digest: str
     priority: Priority
     batch: str
-    def __init__(self, study_instance_uid: _Optional[str] = ..., images_digest: _Optional[str] = ..., priority: _Optional[_Union[Priority, str]] = ..., batch: _Optional[str] = ...) -> None: ...
+    replace: bool
+    def __init__(self, study_instance_uid: _Optional[str] = ..., images_digest: _Optional[str] = ..., priority: _Optional[_Union[Priority, str]] = ..., batch: _Optional[str] = ..., replace: _Optional[bool] = ...) -> None: ...
 
 class ResubmitStudyResponse(_message.Message):
     __slots__ = ("job",)
@@ -248,6 +258,43 @@ class DeleteJobRequest(_message.Message):
 class DeleteJobResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class DeleteStudiesRequest(_message.Message):
+    __slots__ = ("study_instance_uids", "forget_bridge")
+    STUDY_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
+    FORGET_BRIDGE_FIELD_NUMBER: _ClassVar[int]
+    study_instance_uids: _containers.RepeatedScalarFieldContainer[str]
+    forget_bridge: bool
+    def __init__(self, study_instance_uids: _Optional[_Iterable[str]] = ..., forget_bridge: _Optional[bool] = ...) -> None: ...
+
+class DeleteStudiesResponse(_message.Message):
+    __slots__ = ("jobs", "pending")
+    class JobsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.ScalarMap[str, int]
+    pending: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, jobs: _Optional[_Mapping[str, int]] = ..., pending: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RejectImagesRequest(_message.Message):
+    __slots__ = ("study_instance_uid", "sop_instance_uids")
+    STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
+    SOP_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
+    study_instance_uid: str
+    sop_instance_uids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, study_instance_uid: _Optional[str] = ..., sop_instance_uids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RejectImagesResponse(_message.Message):
+    __slots__ = ("withdrawn",)
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    withdrawn: _containers.RepeatedCompositeFieldContainer[Job]
+    def __init__(self, withdrawn: _Optional[_Iterable[_Union[Job, _Mapping]]] = ...) -> None: ...
 
 class GetBatchRequest(_message.Message):
     __slots__ = ("batch",)

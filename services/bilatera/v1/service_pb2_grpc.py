@@ -83,6 +83,16 @@ class ScreeningServiceStub:
                 request_serializer=bilatera_dot_v1_dot_service__pb2.DeleteJobRequest.SerializeToString,
                 response_deserializer=bilatera_dot_v1_dot_service__pb2.DeleteJobResponse.FromString,
                 _registered_method=True)
+        self.DeleteStudies = channel.unary_unary(
+                '/bilatera.v1.ScreeningService/DeleteStudies',
+                request_serializer=bilatera_dot_v1_dot_service__pb2.DeleteStudiesRequest.SerializeToString,
+                response_deserializer=bilatera_dot_v1_dot_service__pb2.DeleteStudiesResponse.FromString,
+                _registered_method=True)
+        self.RejectImages = channel.unary_unary(
+                '/bilatera.v1.ScreeningService/RejectImages',
+                request_serializer=bilatera_dot_v1_dot_service__pb2.RejectImagesRequest.SerializeToString,
+                response_deserializer=bilatera_dot_v1_dot_service__pb2.RejectImagesResponse.FromString,
+                _registered_method=True)
         self.GetBatch = channel.unary_unary(
                 '/bilatera.v1.ScreeningService/GetBatch',
                 request_serializer=bilatera_dot_v1_dot_service__pb2.GetBatchRequest.SerializeToString,
@@ -104,7 +114,7 @@ class ScreeningServiceServicer:
 
     def SubmitStudy(self, request_iterator, context):
         """Uploads one whole study. The reply comes once its images and its job are on disk.
-        INVALID_ARGUMENT: not one whole study, or over an upload limit.
+        INVALID_ARGUMENT: not one whole study, over an upload limit, or another patient's study has its UID.
         RESOURCE_EXHAUSTED: the queue, the disk or Redis is full.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -163,6 +173,22 @@ class ScreeningServiceServicer:
 
     def DeleteJob(self, request, context):
         """Removes a job in any state, with its images, result, report and maps.
+        FAILED_PRECONDITION: some of it is still stored. The service keeps trying; call again to see.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteStudies(self, request, context):
+        """Removes all of some studies from Redis and its files, the file store and the bridge, and waits for that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RejectImages(self, request, context):
+        """Does what a rejection note does: withdraws the results that rest on some images, and keeps those
+        images out of the study for good.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -229,6 +255,16 @@ def add_ScreeningServiceServicer_to_server(servicer, server):
                     servicer.DeleteJob,
                     request_deserializer=bilatera_dot_v1_dot_service__pb2.DeleteJobRequest.FromString,
                     response_serializer=bilatera_dot_v1_dot_service__pb2.DeleteJobResponse.SerializeToString,
+            ),
+            'DeleteStudies': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteStudies,
+                    request_deserializer=bilatera_dot_v1_dot_service__pb2.DeleteStudiesRequest.FromString,
+                    response_serializer=bilatera_dot_v1_dot_service__pb2.DeleteStudiesResponse.SerializeToString,
+            ),
+            'RejectImages': grpc.unary_unary_rpc_method_handler(
+                    servicer.RejectImages,
+                    request_deserializer=bilatera_dot_v1_dot_service__pb2.RejectImagesRequest.FromString,
+                    response_serializer=bilatera_dot_v1_dot_service__pb2.RejectImagesResponse.SerializeToString,
             ),
             'GetBatch': grpc.unary_unary_rpc_method_handler(
                     servicer.GetBatch,
@@ -488,6 +524,60 @@ class ScreeningService:
             '/bilatera.v1.ScreeningService/DeleteJob',
             bilatera_dot_v1_dot_service__pb2.DeleteJobRequest.SerializeToString,
             bilatera_dot_v1_dot_service__pb2.DeleteJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteStudies(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/bilatera.v1.ScreeningService/DeleteStudies',
+            bilatera_dot_v1_dot_service__pb2.DeleteStudiesRequest.SerializeToString,
+            bilatera_dot_v1_dot_service__pb2.DeleteStudiesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RejectImages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/bilatera.v1.ScreeningService/RejectImages',
+            bilatera_dot_v1_dot_service__pb2.RejectImagesRequest.SerializeToString,
+            bilatera_dot_v1_dot_service__pb2.RejectImagesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,7 +39,7 @@ class ScreeningServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ScreeningServiceAsyncStub: ...
     SubmitStudy: _grpc.StreamUnaryMultiCallable[_service_pb2.SubmitStudyRequest, _service_pb2.SubmitStudyResponse]
     """Uploads one whole study. The reply comes once its images and its job are on disk.
-    INVALID_ARGUMENT: not one whole study, or over an upload limit.
+    INVALID_ARGUMENT: not one whole study, over an upload limit, or another patient's study has its UID.
     RESOURCE_EXHAUSTED: the queue, the disk or Redis is full.
     """
     ResubmitStudy: _grpc.UnaryUnaryMultiCallable[_service_pb2.ResubmitStudyRequest, _service_pb2.ResubmitStudyResponse]
@@ -59,7 +59,15 @@ class ScreeningServiceStub:
     RetryJob: _grpc.UnaryUnaryMultiCallable[_service_pb2.RetryJobRequest, _service_pb2.RetryJobResponse]
     """Queues a failed or cancelled job again, with three new attempts. FAILED_PRECONDITION: it is done."""
     DeleteJob: _grpc.UnaryUnaryMultiCallable[_service_pb2.DeleteJobRequest, _service_pb2.DeleteJobResponse]
-    """Removes a job in any state, with its images, result, report and maps."""
+    """Removes a job in any state, with its images, result, report and maps.
+    FAILED_PRECONDITION: some of it is still stored. The service keeps trying; call again to see.
+    """
+    DeleteStudies: _grpc.UnaryUnaryMultiCallable[_service_pb2.DeleteStudiesRequest, _service_pb2.DeleteStudiesResponse]
+    """Removes all of some studies from Redis and its files, the file store and the bridge, and waits for that."""
+    RejectImages: _grpc.UnaryUnaryMultiCallable[_service_pb2.RejectImagesRequest, _service_pb2.RejectImagesResponse]
+    """Does what a rejection note does: withdraws the results that rest on some images, and keeps those
+    images out of the study for good.
+    """
     GetBatch: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetBatchRequest, _service_pb2.GetBatchResponse]
     """How many of a batch's jobs are in each state. NOT_FOUND: no job is in that batch."""
     GetBundle: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetBundleRequest, _service_pb2.GetBundleResponse]
@@ -76,7 +84,7 @@ class ScreeningServiceAsyncStub(ScreeningServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     SubmitStudy: _aio.StreamUnaryMultiCallable[_service_pb2.SubmitStudyRequest, _service_pb2.SubmitStudyResponse]  # type: ignore[assignment]
     """Uploads one whole study. The reply comes once its images and its job are on disk.
-    INVALID_ARGUMENT: not one whole study, or over an upload limit.
+    INVALID_ARGUMENT: not one whole study, over an upload limit, or another patient's study has its UID.
     RESOURCE_EXHAUSTED: the queue, the disk or Redis is full.
     """
     ResubmitStudy: _aio.UnaryUnaryMultiCallable[_service_pb2.ResubmitStudyRequest, _service_pb2.ResubmitStudyResponse]  # type: ignore[assignment]
@@ -96,7 +104,15 @@ class ScreeningServiceAsyncStub(ScreeningServiceStub):
     RetryJob: _aio.UnaryUnaryMultiCallable[_service_pb2.RetryJobRequest, _service_pb2.RetryJobResponse]  # type: ignore[assignment]
     """Queues a failed or cancelled job again, with three new attempts. FAILED_PRECONDITION: it is done."""
     DeleteJob: _aio.UnaryUnaryMultiCallable[_service_pb2.DeleteJobRequest, _service_pb2.DeleteJobResponse]  # type: ignore[assignment]
-    """Removes a job in any state, with its images, result, report and maps."""
+    """Removes a job in any state, with its images, result, report and maps.
+    FAILED_PRECONDITION: some of it is still stored. The service keeps trying; call again to see.
+    """
+    DeleteStudies: _aio.UnaryUnaryMultiCallable[_service_pb2.DeleteStudiesRequest, _service_pb2.DeleteStudiesResponse]  # type: ignore[assignment]
+    """Removes all of some studies from Redis and its files, the file store and the bridge, and waits for that."""
+    RejectImages: _aio.UnaryUnaryMultiCallable[_service_pb2.RejectImagesRequest, _service_pb2.RejectImagesResponse]  # type: ignore[assignment]
+    """Does what a rejection note does: withdraws the results that rest on some images, and keeps those
+    images out of the study for good.
+    """
     GetBatch: _aio.UnaryUnaryMultiCallable[_service_pb2.GetBatchRequest, _service_pb2.GetBatchResponse]  # type: ignore[assignment]
     """How many of a batch's jobs are in each state. NOT_FOUND: no job is in that batch."""
     GetBundle: _aio.UnaryUnaryMultiCallable[_service_pb2.GetBundleRequest, _service_pb2.GetBundleResponse]  # type: ignore[assignment]
@@ -116,7 +132,7 @@ class ScreeningServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.SubmitStudyResponse, _abc.Awaitable[_service_pb2.SubmitStudyResponse]]:
         """Uploads one whole study. The reply comes once its images and its job are on disk.
-        INVALID_ARGUMENT: not one whole study, or over an upload limit.
+        INVALID_ARGUMENT: not one whole study, over an upload limit, or another patient's study has its UID.
         RESOURCE_EXHAUSTED: the queue, the disk or Redis is full.
         """
 
@@ -184,7 +200,27 @@ class ScreeningServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _service_pb2.DeleteJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.DeleteJobResponse, _abc.Awaitable[_service_pb2.DeleteJobResponse]]:
-        """Removes a job in any state, with its images, result, report and maps."""
+        """Removes a job in any state, with its images, result, report and maps.
+        FAILED_PRECONDITION: some of it is still stored. The service keeps trying; call again to see.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteStudies(
+        self,
+        request: _service_pb2.DeleteStudiesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.DeleteStudiesResponse, _abc.Awaitable[_service_pb2.DeleteStudiesResponse]]:
+        """Removes all of some studies from Redis and its files, the file store and the bridge, and waits for that."""
+
+    @_abc_1.abstractmethod
+    def RejectImages(
+        self,
+        request: _service_pb2.RejectImagesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.RejectImagesResponse, _abc.Awaitable[_service_pb2.RejectImagesResponse]]:
+        """Does what a rejection note does: withdraws the results that rest on some images, and keeps those
+        images out of the study for good.
+        """
 
     @_abc_1.abstractmethod
     def GetBatch(

@@ -81,7 +81,7 @@ def score_exams(
 
 def _scored(exam: list[Example], models: Models) -> ScoredExam:
     try:
-        screening = screen_study(study_of(exam), models())
+        screening = screen_study(study_of(exam), models(), identifiers=True)
     except Exception as error:
         return _failed(exam, f"{type(error).__name__}: {error}")
     by_alias = {alias(image): image for image in exam}

@@ -118,9 +118,14 @@ def new_document(subject: Subject, kind: Kind, sop_class: str, root: Dataset) ->
         series.setdefault(image.SeriesInstanceUID, []).append(reference(image))
     if series:
         document.CurrentRequestedProcedureEvidenceSequence = [_in_study(document, series)]
-    if (earlier := subject.revision.earlier) and subject.revision.replaces:
-        replaced = item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=earlier.uid(0, kind, 1))
-        document.PredecessorDocumentsSequence = [_in_study(document, {earlier.uid(0, kind): [replaced]})]
+    predecessors = {
+        earlier.uid(0, kind): [
+            item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=earlier.uid(0, kind, 1))
+        ]
+        for earlier in subject.revision.replaces
+    }
+    if predecessors:
+        document.PredecessorDocumentsSequence = [_in_study(document, predecessors)]
     return document
 
 

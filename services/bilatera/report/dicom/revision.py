@@ -1,4 +1,4 @@
-"""What tells one sending of a study's result from another."""
+"""The numbered revisions of a study's result in a PACS."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,10 +21,10 @@ class Revision:
     """Every UID follows from it, so the same revision is always the same objects to a PACS."""
     created: datetime
     number: int = 1
-    earlier: "Revision | None" = None
-    """The revision that stood for the study until now."""
-    replaces: bool = True
-    """False where this one lacks views that the earlier one assessed."""
+    replaces: tuple["Revision", ...] = ()
+    """The earlier revisions that it supersedes."""
+    beside: tuple["Revision", ...] = ()
+    """Those that stay current, since it lacks views that they assessed."""
 
     def uid(self, *parts: object) -> str:
         return derived_uid(" ".join(map(str, ("bilatera", self.seed, *parts))))

@@ -88,16 +88,19 @@ def headline(result: pb.StudyResult) -> str:
 
 def remarks(result: pb.StudyResult, revision: Revision) -> list[str]:
     """What bears on the reading of the verdicts."""
-    if not (earlier := revision.earlier):
-        return [*map(plain, result.notes)]
-    series = earlier.series_number(Kind.CAD_SR), earlier.series_number(Kind.CAPTURES)
-    named = f"result {earlier.number} (series {series[0]} to {series[1]})"
-    relation = (
-        f"Result {revision.number} of this study. It replaces {named}."
-        if revision.replaces
-        else f"Result {revision.number} of this study. It lacks views that {named} assessed; read both."
+    notes = [*(plain(f"Warning: {warning}.") for warning in result.warnings), *map(plain, result.notes)]
+    relations = [f"It replaces {_named(earlier)}." for earlier in revision.replaces]
+    relations += [
+        f"It lacks views that {_named(earlier)} assessed; read both." for earlier in revision.beside
+    ]
+    return (
+        [" ".join([f"Result {revision.number} of this study.", *relations]), *notes] if relations else notes
     )
-    return [relation, *map(plain, result.notes)]
+
+
+def _named(revision: Revision) -> str:
+    first, last = revision.series_number(Kind.CAD_SR), revision.series_number(Kind.CAPTURES)
+    return f"result {revision.number} (series {first} to {last})"
 
 
 def paragraphs(result: pb.StudyResult, revision: Revision) -> list[str]:
@@ -112,7 +115,7 @@ def paragraphs(result: pb.StudyResult, revision: Revision) -> list[str]:
 
 
 def bundle_name(result: pb.StudyResult) -> str:
-    return plain(f"{result.bundle.name}@{result.bundle.sha256[:12]}")
+    return plain(words.bundle(result.bundle))
 
 
 def provenance(result: pb.StudyResult) -> str:

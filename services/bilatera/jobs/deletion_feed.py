@@ -1,0 +1,125 @@
+"""The feed from which the bridge learns of deletions and rejections, and how far each bridge has read it."""
+
+import json
+import re
+from collections.abc import Collection
+
+from redis.client import Pipeline
+
+from bilatera.errors import BilateraError, InputError
+from bilatera.jobs.store import PREFIX, JobStore
+from bilatera.v1 import pacs_pb2 as pacs
+
+KEPT_S = 90 * 86_400
+
+_FEED, _BRIDGES = f"{PREFIX}deletions", f"{PREFIX}bridges"
+_A_PAGE = 1000
+# A bridge asks twice a second. Noting each call would cost Redis a sync each time.
+_NOTED_EVERY_S = 2
+_SILENT_S = 10
+_CLEARED_KEPT_S = 120
+
+
+class Deleted(BilateraError):
+    """A bridge sent a study before it had learnt of that study's deletion."""
+
+
+class DeletionFeed:
+    def __init__(self, jobs: JobStore) -> None:
+        self._jobs = jobs
+
+    def add(
+        self, transaction: Pipeline, *, job_id: str = "", study_uid: str = "", rejected: Collection[str] = ()
+    ) -> None:
+        oldest_ms = round(1000 * (self._jobs.now() - KEPT_S))
+        rejection = json.dumps(sorted(rejected))
+        transaction.xadd(_FEED, {"job": job_id, "study": study_uid, "rejected": rejection}, minid=oldest_ms)
+
+    def add_studies(self, uids: Collection[str]) -> str:
+        """Announce that the studies are deleted, and return the cursor of the last."""
+        with self._jobs.connection() as client, client.pipeline() as transaction:
+            transaction.delete(*map(_cleared, uids))
+            for uid in uids:
+                self.add(transaction, study_uid=uid)
+            _, *cursors = transaction.execute()
+            for uid, cursor in zip(uids, cursors, strict=True):
+                transaction.set(deleted_key(uid), cursor, ex=KEPT_S)
+            transaction.execute()
+        return str(cursors[-1].decode())
+
+    def check_not_deleted(self, uid: str, cursor: str) -> None:
+        """Raise `Deleted` if the study's deletion lies after the cursor."""
+        with self._jobs.connection() as client:
+            deletion = client.get(deleted_key(uid))
+        if deletion and _position(deletion.decode()) > _position(cursor):
+            raise Deleted("the study has been deleted; read ListDeletions first")
+
+    def read(self, request: pacs.ListDeletionsRequest) -> pacs.ListDeletionsResponse:
+        _position(request.cursor)
+        now, reply = self._jobs.now(), pacs.ListDeletionsResponse(cursor=request.cursor)
+        with self._jobs.connection() as client:
+            for cursor, entry in client.xrange(
+                _FEED, f"({reply.cursor}" if reply.cursor else "-", count=_A_PAGE
+            ):
+                reply.cursor = cursor.decode()
+                time = _position(reply.cursor)[0] / 1000
+                reply.deletions.add(
+                    job_id=entry[b"job"],
+                    study_instance_uid=entry.get(b"study"),
+                    rejected_sop_instance_uids=json.loads(entry.get(b"rejected", "[]")),
+                    time=time,
+                    age_s=now - time,
+                )
+        reply.job_ids.extend(deletion.job_id for deletion in reply.deletions if deletion.job_id)
+        if request.bridge_id:
+            self._note(request, now)
+        return reply
+
+    def unconfirmed(self, cursor: str) -> tuple[bool, bool]:
+        """Whether a bridge has yet to carry out the deletions up to the cursor, and whether it is silent.
+
+        A bridge that fell silent while another went on has been replaced by it.
+        """
+        bridges = self._bridges().values()
+        last_heard = max((heard for _, heard in bridges), default=0)
+        behind = any(
+            _position(done) < _position(cursor) and heard > last_heard - _SILENT_S for done, heard in bridges
+        )
+        return behind, last_heard < self._jobs.now() - _SILENT_S
+
+    def was_cleared(self, uid: str) -> bool:
+        """Whether the bridge has just said that it held the study."""
+        with self._jobs.connection() as client:
+            return bool(client.exists(_cleared(uid)))
+
+    def forget_bridges(self) -> None:
+        with self._jobs.connection() as client:
+            client.delete(_BRIDGES)
+
+    def _bridges(self) -> dict[str, tuple[str, float]]:
+        with self._jobs.connection() as client:
+            return {name.decode(): json.loads(state) for name, state in client.hgetall(_BRIDGES).items()}
+
+    def _note(self, request: pacs.ListDeletionsRequest, now: float) -> None:
+        cursor, heard = self._bridges().get(request.bridge_id, ("", 0))
+        if cursor != request.cursor or now - heard > _NOTED_EVERY_S:
+            with self._jobs.connection() as client, client.pipeline() as transaction:
+                for uid in request.cleared_study_instance_uids:
+                    transaction.set(_cleared(uid), 1, ex=_CLEARED_KEPT_S)
+                transaction.hset(_BRIDGES, request.bridge_id, json.dumps([request.cursor, now]))
+                transaction.expire(_BRIDGES, KEPT_S)
+                transaction.execute()
+
+
+def deleted_key(uid: str) -> str:
+    return f"{PREFIX}deleted:{uid}"
+
+
+def _cleared(uid: str) -> str:
+    return f"{PREFIX}cleared:{uid}"
+
+
+def _position(cursor: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"([0-9]{1,18}-[0-9]{1,18})?", cursor):
+        raise InputError("the cursor is not one that ListDeletions gave")
+    return tuple(map(int, cursor.split("-"))) if cursor else ()

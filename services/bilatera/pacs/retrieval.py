@@ -1,0 +1,74 @@
+"""Fetches one study from a PACS: for a pull, or to settle a doubt about the spool's copy."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from functools import partial
+
+from bilatera.errors import InputError, Outage, SetupError
+from bilatera.pacs import lifecycle
+from bilatera.pacs.arrivals import Arrivals
+from bilatera.pacs.lifecycle import Phase
+from bilatera.pacs.peer import Peer
+from bilatera.pacs.repository import Repository
+from bilatera.pacs.studies import Studies
+from bilatera.runtime.logs import log
+from bilatera.v1 import pacs_pb2 as pacs
+
+_REFRESH_FOR_S, _REFRESH_PAUSE_S = 600, 2
+
+
+class Retrieval:
+    def __init__(
+        self,
+        sources: Mapping[str, Peer],
+        repository: Repository,
+        studies: Studies,
+        arrivals: Arrivals,
+        quiet_s: float,
+    ) -> None:
+        self.sources, self._repository, self._studies, self._arrivals = sources, repository, studies, arrivals
+        self._quiet_s, self._one_at_a_time = quiet_s, threading.Lock()
+
+    def retrieve(self, peer: Peer, uid: str, pull: pacs.Pull | None = None) -> bool:
+        """Fetch a study and have it submitted. Returns whether it holds a mammogram.
+
+        Raises `InputError` if it does not come whole.
+        """
+        with self._one_at_a_time, self._arrivals.expecting(uid, by_move=peer.moves) as tally:
+            began = time.time()
+            try:
+                sent = peer.retrieve(uid)
+            except Outage as outage:
+                # If the PACS still answers, the fault is this study's.
+                peer.find({"StudyInstanceUID": uid})
+                raise InputError(str(outage)) from outage
+            if tally.objects < max(sent, 1):
+                raise InputError(
+                    f"{tally.objects} of {sent} objects came; does the PACS send to this bridge?"
+                )
+            return self._studies.release(uid, since=began, pull=pull) and bool(tally.mammograms)
+
+    def refresh(self) -> bool:
+        """Pull a study that is in doubt from the first source that has it. With none, it goes on as it is."""
+        repository = self._repository
+        if not (state := repository.due(Phase.REFRESHING, time.time())):
+            return False
+        outage = None
+        for peer in self.sources.values():
+            try:
+                if self.retrieve(peer, state.uid):
+                    return True
+            except Outage as error:
+                outage = error
+            except (InputError, SetupError) as error:
+                log("study not pulled", logging.WARNING, study_instance_uid=state.uid, cause=str(error))
+        if outage and time.time() < (state.waiting_since or 0) + _REFRESH_FOR_S:
+            repository.change(
+                state.uid, lambda state, now: lifecycle.postponed(state, now + _REFRESH_PAUSE_S)
+            )
+            raise outage
+        # The rest of a correction may be on its way.
+        repository.change(state.uid, partial(lifecycle.not_refreshed, wait_s=self._quiet_s))
+        return True

@@ -1,0 +1,99 @@
+"""Decides what a new result does to the revisions that a study has had. Nothing here has a side effect."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from bilatera.report.dicom.revision import Revision
+from bilatera.study.supersession import Outcome, supersedes
+from bilatera.v1 import result_pb2 as pb
+
+
+@dataclass(frozen=True)
+class RevisionRecord:
+    number: int
+    seed: str
+    """The hash of its content, and its number."""
+    created: float
+    outcome: Outcome
+    addressee: str
+    """The hash of the patient and study attributes that its objects carry."""
+    destination: str
+    """Where all its objects have gone or will go; empty if some were dropped."""
+    offered: bool = False
+    """Whether the PACS may have one of its objects."""
+    superseded_by: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    records: list[RevisionRecord]
+    """All of the study's revisions from now on."""
+    cancelled: set[int]
+    """The revisions whose undelivered objects must never be sent."""
+    revision: Revision | None
+    """What is to be made, if anything."""
+
+
+def plan_revision(
+    records: Sequence[RevisionRecord],
+    new: RevisionRecord,
+    *,
+    whole: bool,
+    withdrawn: Collection[str],
+    again: bool,
+    emptied: bool,
+) -> Plan:
+    """Number the `new` result, whose seed is its content hash, and settle what it supersedes.
+
+    A revision that never reached the PACS is forgotten once it is superseded or its addressee is corrected.
+    A result that the PACS has is not made `again` unasked, since a PACS may answer it by sending the study.
+    A study that corrections have `emptied` gets a result only to take back an earlier one.
+    """
+
+    def is_superseded(record: RevisionRecord) -> bool:
+        used = {image.sop_instance_uid for image in record.outcome.images if image.use == pb.IMAGE_USE_USED}
+        return supersedes(new.outcome, record.outcome, replace=whole or not used.isdisjoint(withdrawn))
+
+    def is_same(record: RevisionRecord) -> bool:
+        return record.seed == f"{new.seed} {record.number}"
+
+    outdated = {
+        record.number
+        for record in records
+        if not (record is records[-1] and is_same(record))
+        and (is_superseded(record) or record.addressee != new.addressee)
+    }
+    kept = [record for record in records if record.offered or record.number not in outdated]
+    numbers = {record.number for record in kept}
+    kept = [
+        record if record.superseded_by in numbers else replace(record, superseded_by=0) for record in kept
+    ]
+    if emptied and not kept:
+        return Plan([], outdated, None)
+    # Only the last counts: a correction that is undone brings back a result that must be sent anew.
+    if kept and is_same(same := kept[-1]):
+        earlier = kept[:-1]
+        outdated.discard(same.number)
+        if same.destination == new.destination and not again:
+            return Plan(kept, outdated, None)
+        new = replace(same, destination=new.destination)
+    else:
+        number = 1 + max(numbers, default=0)
+        new = replace(new, number=number, seed=f"{new.seed} {number}")
+        earlier = [
+            replace(record, superseded_by=number)
+            if not record.superseded_by and is_superseded(record)
+            else record
+            for record in kept
+        ]
+    revision = replace(
+        _revision(new),
+        replaces=tuple(_revision(record) for record in earlier if record.superseded_by == new.number),
+        beside=tuple(_revision(record) for record in earlier if not record.superseded_by),
+    )
+    return Plan([*earlier, new], outdated, revision)
+
+
+def _revision(record: RevisionRecord) -> Revision:
+    return Revision(record.seed, datetime.fromtimestamp(int(record.created), UTC), record.number)

@@ -1,0 +1,123 @@
+"""The rule for which of a study's results are current.
+
+A result is current until a later one supersedes it, so a study can have several: one for its left and
+one for its right views, say, or one for each of two women whom manifests gave the same study name.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+from bilatera.study.patient import Patient
+from bilatera.v1 import result_pb2 as pb
+
+ANOTHER_PATIENT = (
+    "another patient's study already has this name or UID; give this one its own, "
+    "or correct the patient by sending all of that study's images again"
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the rule needs to know of one screening of a study."""
+
+    images: Sequence[pb.ImageRecord]
+    flagged_sides: Collection[int] = ()
+    patient: Patient = field(default_factory=Patient)
+
+    @classmethod
+    def of(cls, result: pb.StudyResult, patient: Patient | None = None) -> "Outcome":
+        return cls(result.images, flagged_sides(result), patient or Patient())
+
+    @property
+    def meant_for_screening(self) -> list[pb.ImageRecord]:
+        return [image for image in self.images if image.use != pb.IMAGE_USE_SKIPPED]
+
+
+def flagged_sides(result: pb.StudyResult) -> set[int]:
+    return {
+        side
+        for stage in result.stages
+        for side, breast in ((pb.SIDE_LEFT, stage.left), (pb.SIDE_RIGHT, stage.right))
+        if breast.flagged
+    }
+
+
+def supersedes(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bool:
+    """Whether the later result takes the earlier one's place. With `replace`, its sender says that it does.
+
+    Otherwise the two must be known to be one woman's, and the later must account for each image that the
+    earlier one read. Another image of the same view will do, but only where no flag is lost by it.
+    """
+    if is_another_patient(later, earlier, replace=replace):
+        return False
+    if replace:
+        return True
+    used = [image for image in earlier.images if image.use == pb.IMAGE_USE_USED]
+    if not used and not any(map(image_keys, earlier.meant_for_screening)):
+        return True
+    if not (shares_an_image(later, earlier) or later.patient.matches(earlier.patient)):
+        return False
+    # An image that a correction has given another side, or made no screening view, is accounted for.
+    judged = _keys([image for image in later.images if image.use != pb.IMAGE_USE_REFUSED])
+    lacking = {(image.side, image.view) for image in used if judged.isdisjoint(image_keys(image))}
+    views = {(image.side, image.view) for image in later.images if image.use == pb.IMAGE_USE_USED}
+    lost_flags = set(earlier.flagged_sides) - set(later.flagged_sides)
+    return not lacking or (lacking <= views and not lost_flags)
+
+
+def is_another_patient(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bool:
+    """Whether the patients differ, and the later study is no correction of the same images."""
+    if not later.patient.conflicts_with(earlier.patient) or not earlier.meant_for_screening:
+        return False
+    if replace:
+        return not shares_an_image(later, earlier)
+    identifiable = list(filter(image_keys, earlier.meant_for_screening))
+    return not identifiable or not all(
+        any(is_same_image(image, other) for other in later.images) for image in identifiable
+    )
+
+
+def shares_an_image(later: Outcome, earlier: Outcome) -> bool:
+    return not _keys(later.images).isdisjoint(_keys(earlier.meant_for_screening))
+
+
+def superseded_by(
+    outcomes: Mapping[str, Outcome], replacing: Mapping[str, Collection[str]]
+) -> dict[str, str]:
+    """For each superseded result, the one that took its place. All others are current.
+
+    `outcomes` are in the order in which their images were sent, whatever the order in which they ended.
+    `replacing` gives, for a result, the earlier ones that its sender asked to replace.
+    """
+    successors: dict[str, str] = {}
+    current: list[str] = []
+    for name, outcome in outcomes.items():
+        for earlier in current:
+            if supersedes(outcome, outcomes[earlier], replace=earlier in replacing.get(name, ())):
+                successors[earlier] = name
+        current = [*(earlier for earlier in current if earlier not in successors), name]
+    return successors
+
+
+def is_same_image(one: pb.ImageRecord, other: pb.ImageRecord) -> bool:
+    """Whether they have the same pixels or, where those cannot be compared, the same SOPInstanceUID.
+
+    Some anonymisers give different images one UID.
+    """
+    if one.pixel_data_sha256 and other.pixel_data_sha256:
+        if one.pixel_data_sha256 == other.pixel_data_sha256:
+            return True
+        if one.transfer_syntax_uid == other.transfer_syntax_uid != DeflatedExplicitVRLittleEndian:
+            return False
+    return bool(one.sop_instance_uid) and one.sop_instance_uid == other.sop_instance_uid
+
+
+def image_keys(image: pb.ImageRecord) -> list[str]:
+    """What an image can be recognised by."""
+    return [key for key in (image.sop_instance_uid, image.pixel_data_sha256) if key]
+
+
+def _keys(images: Sequence[pb.ImageRecord]) -> set[str]:
+    return {key for image in images for key in image_keys(image)}
