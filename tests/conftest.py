@@ -13,7 +13,6 @@ from hypothesis import settings
 from bilatera.dicom.phantom import write_study
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.signatures import Model
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
 from tests.released.frozen import COMMIT, FROZEN
@@ -84,7 +83,7 @@ def clean(screen):
 @pytest.fixture(scope="session")
 def assert_same(clean, runner):
     """The clean study's scores within 0.02, from the same pictures: a saturated score alone proves little."""
-    canvas = runner.bundle.canvas(Model.OCCULT)
+    canvas = runner.bundle.canvas("occult")
 
     def assert_same(screening):
         assert scores(screening.result) == pytest.approx(scores(clean.result), abs=0.02)

@@ -11,9 +11,8 @@ import torch
 
 from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Stage
 from bilatera_training.audit.artifacts import Survey
-from bilatera_training.audit.gate import gate
+from bilatera_training.audit.gate import gate, simulator_checks, stage_checks
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.kspace import KspacePreset, kspace_study
 from bilatera_training.audit.prevalence import read_annotations
@@ -95,16 +94,18 @@ def test_the_gate_fails_a_switch_from_outside_and_a_stage_that_was_not_checked(m
     def insertion(switches):
         return Insertion(np.zeros(100), 1.0 * (np.arange(100) < switches)[None], 0.5, np.arange(100))
 
-    insertions = {(stage, kind): insertion(2 * kind.inside) for stage in Stage for kind in Shortcut}
+    bundle = Bundle.load()
+    insertions = {(stage, kind): insertion(2 * kind.inside) for stage in bundle.stages for kind in Shortcut}
     simulation = dict.fromkeys([*POWER, SSIM_GAIN], Estimate(value=0.9)) | {L1_GAIN: Estimate(value=-0.01)}
 
     def failed():
-        rows = gate(insertions, Survey({read_manifest(manifest)[0]: set()}, []), simulation).rows
+        found = Survey({read_manifest(manifest)[0]: set()}, [])
+        rows = gate(stage_checks(bundle, insertions), simulator_checks(found, simulation)).rows
         return [row["check"] for row in rows if not row["passed"]]
 
     assert not failed()
-    insertions |= {(Stage.OCCULT, Shortcut.FRAME): insertion(1), (Stage.ANOMALY, Shortcut.CLIP): insertion(3)}
-    del insertions[Stage.LESION, Shortcut.CLIP]
+    insertions |= {("occult", Shortcut.FRAME): insertion(1), ("anomaly", Shortcut.CLIP): insertion(3)}
+    del insertions["lesion", Shortcut.CLIP]
     assert [check.partition(":")[0] for check in failed()] == ["occult", "anomaly", "lesion"]
 
 
@@ -112,7 +113,7 @@ def test_the_gate_inserts_into_every_stage_that_ran_and_exits_with_1_past_a_limi
     one_view = [e for e in read_manifest(manifest) if (e.woman, e.side, e.view) == ("0", "L", "CC")]
     write_manifest(one_view, tmp_path / "list.csv")
     sections = audit("bundle", tmp_path / "list.csv", out=tmp_path, code=1)
-    validated = {stage for stage, entry in Bundle.load().manifest.stages.items() if entry.passed_validation}
+    validated = {stage for stage, entry in Bundle.load().stages.items() if entry.passed_validation}
     rows = sections["Counterfactual insertion"]
     assert {(row["stage"], row["artifact"]) for row in rows} == {(s, k) for s in validated for k in Shortcut}
     for row in rows:

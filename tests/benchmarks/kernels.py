@@ -18,8 +18,7 @@ from bilatera.imaging.rcdt import Projections, transport_map
 from bilatera.imaging.types import Side, View
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.signatures import Model
-from bilatera.stages.cropping import run_on_breasts
+from bilatera.inference.runner import model_set
 from bilatera.stages.lymph_node import around_axilla, read_axilla
 from bilatera_training.recipes.anomaly import AnomalyRecipe
 from bilatera_training.recipes.lymph_node import NodeRecipe
@@ -48,18 +47,18 @@ def rcdt(_folder):
 
 def nodes(_folder):
     runner, stored = LocalRunner(Bundle.load()), phantom_view(Side.LEFT, View.MLO, PAPER_VIEW)
-    canvas = runner.bundle.canvas(Model.LYMPH_NODE)
-    network = _shipped(NodeRecipe, Model.LYMPH_NODE).to(memory_format=torch.channels_last)
+    canvas = runner.bundle.canvas("lymph_node")
+    network = _shipped(NodeRecipe, "lymph_node").to(memory_format=torch.channels_last)
 
     def framed():
         return find_breast(stored, (PAPER_SPACING_MM,) * 2).frame(canvas)
 
     def whole_map(frame):
-        (outputs,) = run_on_breasts(runner, Model.LYMPH_NODE, [{"image": around_axilla(frame)[None]}])
+        (outputs,) = model_set(runner).run_cropped("lymph_node", [{"image": around_axilla(frame)[None]}])
         return frame.to_stored(read_axilla(outputs["classes"], frame, "L-MLO").layers[0].values)
 
     frame, (tall, wide), step = framed(), network.window, network.stride
-    grid = runner.run(Model.LYMPH_NODE, [{"image": frame.pixels[None]}])[0]["classes"]
+    grid = runner.run("lymph_node", [{"image": frame.pixels[None]}])[0]["classes"]
     rows, columns = np.random.default_rng(0).permutation(np.argwhere(frame.mask[::step, ::step]))[:WINDOWS].T
     padded = network.padded(torch.from_numpy(frame.pixels))
     batches = padded.unfold(0, tall, step).unfold(1, wide, step)[rows, columns, None].split(50)
@@ -83,10 +82,10 @@ def nodes(_folder):
 
 
 def projection(_folder):
-    runner, projector = LocalRunner(Bundle.load()), _shipped(AnomalyRecipe, Model.PROJECTOR)
+    runner, projector = LocalRunner(Bundle.load()), _shipped(AnomalyRecipe, "projector")
     breast = find_breast(phantom_view(Side.LEFT, View.MLO, (600, 480)), (0.4, 0.4))
-    image = breast.frame(runner.bundle.canvas(Model.PROJECTOR)).pixels[None]
-    encoded = partial(runner.run, Model.PROJECTOR, [{"image": image}])
+    image = breast.frame(runner.bundle.canvas("projector")).pixels[None]
+    encoded = partial(runner.run, "projector", [{"image": image}])
     optimised = partial(projector.optimised, torch.from_numpy(image[None]))
     assert np.abs(optimised(0)[0].numpy() - encoded()[0]["projection"]).max() < 1e-3, "not the same weights"
     optimised(1)

@@ -252,7 +252,7 @@ def test_synthetic_2d_is_compared_only_with_synthetic_2d(screen):
     changed(study["R-CC"], **SYNTHETIC)
     result = screen(study).result
     assert maps(result, "occult") == {"L-MLO", "R-MLO"}
-    assert "not alike" in result.reason
+    assert "not alike" in result.notes[-1]
 
     result = screen(study | {"made": another(study["L-CC"], **SYNTHETIC)}).result
     assert maps(result, "occult") == {"made", "R-CC", "L-MLO", "R-MLO"}

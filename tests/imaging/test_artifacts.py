@@ -5,7 +5,6 @@ import pytest
 from bilatera.dicom.phantom import write_study
 from bilatera.imaging.artifacts import ArtifactKind, find_artifacts
 from bilatera.imaging.frame import Canvas
-from bilatera.inference.signatures import Model
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
 from bilatera.report.pages import report_page
@@ -36,7 +35,7 @@ def test_a_result_carries_its_simulations_artifacts_in_stored_pixels(clean, runn
         bundle = runner.bundle
 
         def run(self, model, examples):
-            if model is not Model.SIMULATOR:
+            if model != "simulator":
                 return runner.run(model, examples)
             return [
                 {"simulated": cv2.circle(e["image"][0].copy(), (40, 128), 2, 0, -1)[None]} for e in examples
@@ -48,7 +47,7 @@ def test_a_result_carries_its_simulations_artifacts_in_stored_pixels(clean, runn
     assert not records.pop("L-MLO").HasField("simulation")
     for name, record in records.items():
         (spot,) = record.simulation.artifacts
-        place = screening.breasts[name].frame(runner.bundle.canvas(Model.SIMULATOR)).point_to_stored(128, 40)
+        place = screening.breasts[name].frame(runner.bundle.canvas("simulator")).point_to_stored(128, 40)
         assert (spot.kind, spot.top < place[0] < spot.bottom, spot.left < place[1] < spot.right) == (
             "black_spots",
             True,

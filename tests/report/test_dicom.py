@@ -12,15 +12,15 @@ from bilatera import RESEARCH_NOTICE
 from bilatera.dicom.phantom import write_study
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.signatures import Model
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
 from bilatera.report.dicom.objects import result_objects
 from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
-from bilatera.report.panels import OVERLAY_COLOURS
+from bilatera.report.panels import stage_colours
+from bilatera.v1 import result_pb2 as pb
 from tests.dicom_support import NAMES, assert_valid, cad_marks, coded, impression, nodes
-from tests.support import bilatera, changed, edited_bundle, made_up_validation, phantom, with_pixels
+from tests.support import bilatera, changed, code, edited_bundle, made_up_validation, phantom, with_pixels
 
 REVISION = Revision("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
 STAGES = ("occult", "anomaly", "lymph_node", "lesion")
@@ -79,7 +79,7 @@ class Planted:
 
     def run(self, model, examples):
         outputs = self.runner.run(model, examples)
-        for index, output in enumerate(outputs if model is Model.ANOMALY else ()):
+        for index, output in enumerate(outputs if model == "anomaly" else ()):
             output["map"], output["score"] = np.zeros_like(output["map"]), np.float32([not index])
             if not index:
                 # The cell that holds the densest place.
@@ -105,7 +105,7 @@ def test_a_peak_is_marked_at_its_stored_pixel(objects, tmp_path, mirrored):
         column = image.Columns - 1 - column
     else:
         with_pixels(image, pixels)
-    _, made = objects(study, Planted(validated(tmp_path, 0.4, ["anomaly"], fixed_sizes=True)))
+    result, made = objects(study, Planted(validated(tmp_path, 0.4, ["anomaly"], fixed_sizes=True)))
 
     ((algorithm, marked, *point),) = cad_marks(made["cad-sr"])
     assert (algorithm, marked) == ("Bilatera anomaly", image.SOPInstanceUID)
@@ -116,13 +116,13 @@ def test_a_peak_is_marked_at_its_stored_pixel(objects, tmp_path, mirrored):
 
     overlay = made["overlay-L-CC"].pixel_array.astype(int)
     assert overlay.shape == (image.Rows, image.Columns, 3)
-    ring = np.argwhere((overlay[:400] == OVERLAY_COLOURS["anomaly"]).all(axis=2))
+    ring = np.argwhere((overlay[:400] == stage_colours(result)["anomaly"]).all(axis=2))
     assert ring.mean(axis=0) == pytest.approx([row, column], abs=2)
     assert overlay[row, column, 2] - overlay[row, column, 0] > 100
     assert overlay[5, 5 if mirrored else -5].max() < 30
     successes = nodes(nodes(made["cad-sr"], "Successful Detections")[0], "Algorithm Name")
     assert [node.TextValue for node in successes] == ["Bilatera anomaly"] * 2
-    assert coded(made["cad-sr"], "Summary of Detections") == ["Partially Succeeded"]
+    assert coded(made["cad-sr"], "Summary of Detections") == ["Succeeded"]
 
 
 @pytest.mark.parametrize(
@@ -210,3 +210,17 @@ def test_screen_writes_the_objects_on_request_and_repeats_their_uids(tmp_path):
     assert run("in/results", "--dicom") == first
     write_study({"L-MLO": with_pixels(image, image.pixel_array**0.95)}, tmp_path / "in")
     assert not set(run("a", "--dicom").values()) & set(first.values())
+
+
+def test_an_unvalidated_stage_never_makes_a_study_incomplete(objects):
+    study = phantom(findings=False)
+    for dataset in study.values():
+        dataset.ViewCodeSequence[0].ViewModifierCodeSequence = [
+            code("399209000", meaning="Implant Displaced")
+        ]
+    result, made = objects(study)
+    assert not result.stages[2].left.HasField("score")  # The node stage needs a full MLO view.
+    assert (result.status, result.reason) == (pb.STUDY_STATUS_SCREENED, "")
+    assert "no flag" in made["cad-sr"].SeriesDescription
+    assert coded(made["cad-sr"], "Summary of Detections") == ["Succeeded"]
+    assert "Lymph nodes, left breast: not assessable" in impression(made["cad-sr"])

@@ -76,7 +76,7 @@ def test_the_ring_lies_on_the_node(show, clean):
     row, column = np.unravel_index(grey[: len(grey) // 3].argmax(), grey.shape)
     page.check("#overlay-lymph_node")
     panel, ring = (
-        page.locator(selector).bounding_box() for selector in ("#L-MLO", "#L-MLO .ring.suspicious")
+        page.locator(selector).bounding_box() for selector in ("#L-MLO", "#L-MLO .ring.stage-lymph_node")
     )
     centre = (ring["x"] + ring["width"] / 2 - panel["x"], ring["y"] + ring["height"] / 2 - panel["y"])
     assert centre == pytest.approx((column, row), abs=ring["width"] / 4)
@@ -109,9 +109,7 @@ def test_a_refused_study_says_that_it_was_not_screened(show, screen):
 
 def test_the_index_ranks_by_priority_then_scores_and_puts_unscreened_studies_on_top(show):
     def result(name, priority=None, **breast):
-        stage = pb.StageResult(
-            name="occult", left=pb.BreastResult(**breast), validation=pb.Validation(finding="x")
-        )
+        stage = pb.StageResult(name="occult", left=breast, right=breast, validation={"finding": "x"})
         return pb.StudyResult(study_instance_uid="1.2", study_name=name, priority=priority, stages=[stage])
 
     failed = pb.StudyResult(study_instance_uid="1.3", status=pb.STUDY_STATUS_FAILED, reason="<i>broke</i>")
@@ -125,3 +123,41 @@ def test_the_index_ranks_by_priority_then_scores_and_puts_unscreened_studies_on_
     page = show(index_page(results, []))
     assert page.locator("table a").all_inner_texts() == ["1.3", "flag", "high", "low", "not flagged"]
     assert "<i>broke</i>" in page.inner_text("#unscreened")
+
+
+def test_a_study_with_an_unread_breast_never_ranks_as_cleared(show, screen):
+    study = phantom()
+    for name in ("L-CC", "L-MLO"):
+        changed(study[name], BreastImplantPresent="YES")
+    unread, normal = screen(study).result, screen(phantom(findings=False)).result
+    assert (unread.HasField("priority"), normal.priority < 0.5) == (False, True)
+    as_0_3_0_stored_it = pb.StudyResult(priority=0.01, study_instance_uid="1.2", study_name="old")
+    as_0_3_0_stored_it.stages.extend(unread.stages)
+    as_0_3_0_stored_it.bundle.sha256 = unread.bundle.sha256
+    unread.study_name, normal.study_name = "unread", "normal"
+    page = show(index_page([normal, unread, as_0_3_0_stored_it], []))
+    assert page.locator("#ranked a").all_inner_texts() == ["unread", "old", "normal"]
+
+
+def test_an_index_names_its_bundles_and_ranks_them_apart(show):
+    def result(name, bundle, priority):
+        breast = {"score": priority, "flagged": priority >= 0.5}
+        return pb.StudyResult(
+            study_instance_uid="1.2",
+            study_name=name,
+            priority=priority,
+            bundle={
+                "name": bundle,
+                "sha256": bundle * 12,
+                "stages": [{"name": bundle, "title": f"<i>{bundle}"}],
+            },
+            stages=[{"name": bundle, "left": breast, "right": breast}],
+        )
+
+    results = [result("a1", "a", 0.1), result("b1", "b", 0.2), result("a2", "a", 0.3), result("b2", "b", 0.9)]
+    page = show(index_page(results, []))
+    assert page.locator("h2").all_inner_texts() == [f"Ranked by {n}@{n * 12}" for n in "ba"]
+    assert page.locator("#ranked a").all_inner_texts() == ["b2", "b1"]
+    assert page.locator("#ranked-2 a").all_inner_texts() == ["a2", "a1"]
+    assert "<i>a" in page.inner_text("#ranked-2 thead")
+    assert "cannot be compared" in page.inner_text("#bundles")

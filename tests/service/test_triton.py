@@ -10,7 +10,6 @@ from bilatera.errors import Outage, SetupError
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import open_session
 from bilatera.inference.runner import Device
-from bilatera.inference.signatures import Model
 from bilatera.inference.triton import TritonRunner, served_name
 from bilatera.pipeline.screen import screen_study
 from bilatera.v1 import service_pb2 as api
@@ -28,7 +27,7 @@ def test_both_forms_parse_and_agree_with_the_onnx_graphs(tmp_path, device, kind)
     )
     bundle = Bundle.load()
     for form in ("onnxruntime", "python"):
-        for model in Model:
+        for model in bundle.manifest.models:
             home = tmp_path / form / served_name(bundle, model)
             config = text_format.Parse((home / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
             graph = onnx.load(home / "1/model.onnx").graph
@@ -62,7 +61,7 @@ def test_triton_gives_the_in_process_scores_and_never_another_bundles(bare, repo
     with pytest.raises(Outage, match="DEADLINE_EXCEEDED"):
         screen_study(study, TritonRunner(bundle, bare.triton_address, timeout_s=1e-4))
     models = bundle.manifest.models
-    models[Model.OCCULT] = models[Model.OCCULT].model_copy(update={"sha256": "0" * 64})
+    models["occult"] = models["occult"].model_copy(update={"sha256": "0" * 64})
     with pytest.raises(Outage, match="did not run occult"):
         screen_study(study, TritonRunner(bundle, bare.triton_address, timeout_s=100))
 
@@ -106,4 +105,4 @@ def test_a_silent_fall_back_to_the_cpu_is_noticed(monkeypatch):
     """onnxruntime-gpu lists CUDA as available whether or not it can use it."""
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     with pytest.raises(SetupError, match="got no GPU"):
-        open_session(Bundle.load().onnx(Model.LYMPH_NODE), threads=1, device=Device.CUDA)
+        open_session(Bundle.load().onnx("lymph_node"), threads=1, device=Device.CUDA)

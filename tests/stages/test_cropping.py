@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Model
-from bilatera.stages.cropping import run_on_breasts
+from bilatera.inference.runner import model_set
 
 
 class Averaging:
@@ -11,8 +10,8 @@ class Averaging:
 
     def __init__(self, cell):
         shipped = Bundle.load()
-        entry = shipped.manifest.models[Model.ANOMALY].model_copy(update={"cell": cell})
-        manifest = shipped.manifest.model_copy(update={"models": {Model.ANOMALY: entry}})
+        entry = shipped.manifest.models["anomaly"].model_copy(update={"cell": cell})
+        manifest = shipped.manifest.model_copy(update={"models": {"anomaly": entry}})
         self.bundle, self.seen = Bundle(shipped.folder, manifest, ""), []
 
     def run(self, model, examples):
@@ -30,8 +29,8 @@ def means(image, size):
 )
 def test_a_cropped_map_lies_where_that_of_a_bundle_with_fixed_sizes_does(box, seen):
     image = np.zeros((1, 512, 384), np.float32)
-    image[0][box] = np.random.default_rng(0).uniform(0.1, 1, image[0][box].shape)
+    image[0][box] = np.random.default_rng(0).uniform(0.1, 0.5, image[0][box].shape)
     examples, fixed, free = [{"image": image, "projection": means(image, 4)}], Averaging(None), Averaging(16)
-    (whole,), (cropped,) = (run_on_breasts(runner, Model.ANOMALY, examples) for runner in (fixed, free))
+    (whole,), (cropped,) = (model_set(runner).run_cropped("anomaly", examples) for runner in (fixed, free))
     assert np.allclose(cropped["map"], whole["map"])
     assert (fixed.seen, free.seen) == ([image.shape], [seen])

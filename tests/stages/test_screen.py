@@ -6,11 +6,11 @@ from bilatera.imaging.axilla import axilla
 from bilatera.imaging.phantom import MASS_MM, NIPPLE_MM, NODE_MM
 from bilatera.imaging.types import View
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
+from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.signatures import SUSPICIOUS_NODE, Model
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
-from bilatera.stages.lymph_node import read_axilla
+from bilatera.stages.lymph_node import SUSPICIOUS_NODE, read_axilla
 from bilatera.v1 import result_pb2 as pb
 from tests.support import (
     changed,
@@ -84,7 +84,7 @@ def test_the_mass_is_marked_in_both_views_and_the_other_breast_is_not(clean):
 
 
 def test_marks_keep_to_the_axilla_even_if_the_model_fires_everywhere(clean, runner):
-    entry = runner.bundle.manifest.models[Model.LYMPH_NODE]
+    entry = runner.bundle.manifest.models["lymph_node"]
     frame, classes = (
         clean.breasts["L-MLO"].frame(entry.canvas),
         np.zeros(entry.outputs["classes"], np.float32),
@@ -98,8 +98,8 @@ def test_marks_keep_to_the_axilla_even_if_the_model_fires_everywhere(clean, runn
 
 
 def test_reading_the_axilla_alone_gives_what_the_whole_view_does(clean, runner):
-    frame = clean.breasts["L-MLO"].frame(runner.bundle.canvas(Model.LYMPH_NODE))
-    (outputs,) = runner.run(Model.LYMPH_NODE, [{"image": frame.pixels[None]}])
+    frame = clean.breasts["L-MLO"].frame(runner.bundle.canvas("lymph_node"))
+    (outputs,) = runner.run("lymph_node", [{"image": frame.pixels[None]}])
     whole = read_axilla(outputs["classes"], frame, "L-MLO")
     (served,) = [layer for layer in clean.layers if layer.file == whole.layers[0].file]
     assert served.values == pytest.approx(whole.layers[0].values, abs=1e-5)
@@ -107,15 +107,15 @@ def test_reading_the_axilla_alone_gives_what_the_whole_view_does(clean, runner):
 
 
 def test_each_point_of_the_shipped_node_grid_depends_on_its_own_window_alone(clean, runner):
-    canvas = runner.bundle.canvas(Model.LYMPH_NODE)
+    canvas = runner.bundle.canvas("lymph_node")
     pixels = clean.breasts["L-MLO"].frame(canvas).pixels
-    (whole,) = runner.run(Model.LYMPH_NODE, [{"image": pixels[None]}])
+    (whole,) = runner.run("lymph_node", [{"image": pixels[None]}])
     step = canvas.rows // whole["classes"].shape[1]
     assert step * canvas.spacing_mm <= 2
     for row, column in [(35, 11), (60, 30), (90, 8)]:
         rows, columns = np.indices(canvas.shape) + 0.5 - step * (np.array([row, column]) + 0.5)[:, None, None]
         window = (np.abs(rows) * canvas.spacing_mm < 14.5) & (np.abs(columns) * canvas.spacing_mm < 11.5)
-        (alone,) = runner.run(Model.LYMPH_NODE, [{"image": np.where(window, pixels, np.float32(1))[None]}])
+        (alone,) = runner.run("lymph_node", [{"image": np.where(window, pixels, np.float32(1))[None]}])
         assert alone["classes"][:, row, column] == pytest.approx(whole["classes"][:, row, column], abs=1e-4)
 
 
@@ -178,16 +178,25 @@ def test_a_calibration_rescales_the_logit(study, clean, tmp_path):
     assert scores(result)["occult_left"] == pytest.approx(odds / (1 + odds), abs=1e-4)
 
 
-@pytest.mark.parametrize("broken", Model)
+@pytest.mark.parametrize("broken", Bundle.load().manifest.models)
 def test_a_model_that_gives_nan_stops_the_study(study, runner, broken):
     class Broken:
         bundle = runner.bundle
 
         def run(self, model, examples):
-            factor = np.nan if model is broken else 1
+            factor = np.nan if model == broken else 1
             return [
                 {name: t * factor for name, t in outputs.items()} for outputs in runner.run(model, examples)
             ]
 
     with pytest.raises(FloatingPointError, match=broken):
         screen_study(study, Broken())
+
+
+@pytest.mark.parametrize("stage", Bundle.load().stages)
+def test_a_stage_alone_gives_what_it_gives_among_the_others(study, clean, runner, stage):
+    class Alone:
+        bundle, run = selected(runner.bundle, [stage]), runner.run
+
+    (alone,) = screen_study(study, Alone()).result.stages
+    assert alone in clean.result.stages

@@ -11,7 +11,6 @@ import pytest
 from bilatera.imaging.phantom import MASS_MM, phantom_view
 from bilatera.imaging.types import Side, View
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Stage
 from bilatera_training.data.manifest import Example, Label, Nodes, Split, by_woman, read_manifest
 from bilatera_training.data.manifest import write_manifest as write_labelled
 from bilatera_training.data.split import with_splits
@@ -52,7 +51,12 @@ def test_an_evaluation_has_screen_s_scores_and_accounts_for_every_breast(tmp_pat
     occult, anomaly = evaluation["stages"]["occult"], evaluation["stages"]["anomaly"]
     groups = [occult["by_breast"], anomaly["by_breast"], anomaly["by_study"], anomaly["by_density"]["A"]]
     assert [(group["positives"], group["negatives"]) for group in groups] == [(2, 6), (3, 6), (2, 2), (1, 3)]
-    assert [sum(one["positives"] for one in evaluation["unscored"][s]) for s in Stage] == [2, 1, 1, 1]
+    assert [sum(one["positives"] for one in evaluation["unscored"][s]) for s in Bundle.load().stages] == [
+        2,
+        1,
+        1,
+        1,
+    ]
     assert anomaly["by_breast"]["auc"] == {"value": 1, "low": None, "high": None}
     assert (anomaly["froc"]["masses"], anomaly["froc"]["found"]["1.0"]["value"]) == (3, 1)
     assert sum(evaluation["nodes"]["confusion"][2]) == 3
@@ -65,7 +69,9 @@ def test_an_evaluation_has_screen_s_scores_and_accounts_for_every_breast(tmp_pat
     )
     bilatera("screen", listed, "--out", tmp_path / "screened")
     (screened,), left = summary(tmp_path / "screened"), rows(tmp_path / "out/scores.csv")[0]
-    assert [left[stage] for stage in Stage] == [screened[f"{stage}_left"] for stage in Stage]
+    assert [left[stage] for stage in Bundle.load().stages] == [
+        screened[f"{stage}_left"] for stage in Bundle.load().stages
+    ]
 
 
 def test_women_who_chose_a_model_give_no_figure_afterwards(tmp_path):
@@ -95,7 +101,7 @@ def test_a_calibrated_bundle_flags_as_it_was_validated_and_refuses_the_women_it_
     assert run.returncode == 0, run.stdout + run.stderr
     assert "is not empty" in bilatera(*calibrate).stderr
     bundle = Bundle.load(out)
-    validation = bundle.manifest.stages[Stage.OCCULT].passed_validation
+    validation = bundle.stages["occult"].passed_validation
     assert (validation.finding, bundle.manifest.calibrated_on["made"]) == ("asymmetry", 20)
     assert validation.population == "phantoms (20 women; 20 of 40 breasts positive)"
     assert "woman-" not in (out / "manifest.json").read_text()

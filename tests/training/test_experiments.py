@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from bilatera.errors import InputError
-from bilatera.inference.signatures import Model
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Label, read_manifest, write_manifest
 from bilatera_training.experiments.node_marks import node_mark_figures
@@ -38,15 +37,15 @@ def test_a_mirror_gains_nothing_and_a_blur_shows_in_the_spectrum(dataset, runner
     def blur(image):
         return torch.from_numpy(cv2.GaussianBlur(image[0, 0].numpy(), (0, 0), 2))[None, None]
 
-    mirrored = values(simulation_figures, dataset, runner, {Model.SIMULATOR: torch.clone})
+    mirrored = values(simulation_figures, dataset, runner, {"simulator": torch.clone})
     assert (mirrored[2], mirrored[5], mirrored[6:]) == (0, 0, pytest.approx([1] * 4))
-    powers = values(simulation_figures, dataset, runner, {Model.SIMULATOR: blur})[6:]
+    powers = values(simulation_figures, dataset, runner, {"simulator": blur})[6:]
     assert (powers, powers[-1] < 0.01) == (sorted(powers, reverse=True), True)
 
 
 def test_a_blind_node_model_finds_nothing_and_the_shipped_one_the_phantoms_node(dataset, runner):
-    shape = runner.bundle.manifest.models[Model.LYMPH_NODE].outputs["classes"]
-    blind = {Model.LYMPH_NODE: lambda _: torch.zeros(1, *shape)}
+    shape = runner.bundle.manifest.models["lymph_node"].outputs["classes"]
+    blind = {"lymph_node": lambda _: torch.zeros(1, *shape)}
     assert values(node_mark_figures, dataset, runner, blind) == [0, 0, 0, 0]
     assert values(node_mark_figures, dataset, runner, {})[0] == 1
 

@@ -6,7 +6,6 @@ import torch
 
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.local import open_session
-from bilatera.inference.signatures import Model
 from bilatera_training.networks.detectors import FusedClassifier
 from bilatera_training.networks.nodes import NodeClassifier
 from bilatera_training.networks.pix2pix import PatchGAN
@@ -40,7 +39,7 @@ def test_the_exported_node_map_equals_the_window_classifier_at_every_grid_point(
         network.third.bias -= network.eval().classify(windows).log().mean(dim=0)
     expected = with_rounded_weights(network).classify(windows).numpy()
 
-    content, _, _ = to_onnx(Model.LYMPH_NODE, Servable(network, Canvas(3, *shape), ((1, *shape),)))
+    content, _, _ = to_onnx("lymph_node", Servable(network, Canvas(3, *shape), ((1, *shape),)))
     (grid,) = open_session(content, threads=1).run(None, {"image": image.numpy()})
     assert len(sizes.layers) == 12
     assert network.stride * sizes.canvas.spacing_mm <= 2

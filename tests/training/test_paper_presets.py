@@ -4,7 +4,6 @@ import pytest
 
 from bilatera.dicom.phantom import write_study
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Model
 from bilatera_training.data.manifest import Split
 from bilatera_training.recipes.catalogue import RECIPES
 from tests.support import bilatera, phantom, summary
@@ -25,9 +24,9 @@ def test_every_paper_preset_trains_exports_and_screens(tmp_path):
     models = Bundle.load(tmp_path / "bundle").manifest.models
     assert {entry.training.preset for entry in models.values()} == {"paper"}
     published = {
-        Model.SIMULATOR: (1024, 1024),
-        Model.OCCULT: (800, 500),
-        Model.PROJECTOR: (512, 512),
+        "simulator": (1024, 1024),
+        "occult": (800, 500),
+        "projector": (512, 512),
     }
     assert {model: models[model].canvas.shape for model in published} == published
     assert RECIPES["lymph-node"].presets["paper"].window == (351, 280)

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from bilatera.imaging.types import Side, View
-from bilatera.inference.signatures import Stage
+from bilatera.stages import declared_stage
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.manifest import Example, Label, Nodes
 from bilatera_training.evaluation.calibration import NotFitted, fit, validate
@@ -128,10 +128,10 @@ def test_node_figures_of_a_known_table():
         (Nodes.NOT_SUSPICIOUS, "suspicious node", 10),
         (Nodes.NOT_SUSPICIOUS, "benign node", 15),
     ]:
-        result = pb.BreastResult(score=0.5, marks=[pb.Mark(label=label)])
+        result = pb.BreastResult(score=0.5, marks=[pb.Mark(label=label, benign=label == "benign node")])
         for _ in range(count):
             image = replace(IMAGE, woman=str(len(breasts)), nodes=truth, nodes_by_reader=(truth,))
-            breasts.append(ScoredBreast(image, Stage.LYMPH_NODE, result))
+            breasts.append(ScoredBreast(image, declared_stage("lymph_node"), result))
     figures = node_figures(breasts)
     assert figures.confusion == [[15, 10], [5, 20]]
     found = [figures.macro_f1, figures.mcc, *figures.kappa_by_reader]

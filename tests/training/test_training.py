@@ -1,5 +1,6 @@
 """From a manifest to a bundle that screens, with the real recipes and a few steps each."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,6 @@ from bilatera.dicom.phantom import write_study
 from bilatera.errors import BundleError, InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
-from bilatera.inference.signatures import Model
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split, read_manifest, write_manifest
 from bilatera_training.data.split import with_pairs_held_out
@@ -54,8 +54,8 @@ def interrupt_at_step_2(history, _):
 
 def test_an_exported_run_screens_a_study_and_is_measured_on_other_women_only(run, manifest, tmp_path):
     exported = bilatera("export", "--run", run, "--out", tmp_path / "bundle", "--name", "few-steps")
-    assert exported.stdout.count("of torch") == len(Model), exported.stderr
-    assert Bundle.load(tmp_path / "bundle").manifest.models[Model.OCCULT].training.women == {"made": 3}
+    assert exported.stdout.count("of torch") == len(Bundle.load().manifest.models), exported.stderr
+    assert Bundle.load(tmp_path / "bundle").manifest.models["occult"].training.women == {"made": 3}
     write_study(phantom(), tmp_path / "in")
     bilatera("screen", tmp_path / "in", "--out", tmp_path / "out", "--bundle", tmp_path / "bundle")
     (row,) = summary(tmp_path / "out")
@@ -78,6 +78,20 @@ def test_an_exported_run_screens_a_study_and_is_measured_on_other_women_only(run
         assert f"| Head: {variant} | 1 | 1 |" in rows
         assert f"| Difference: {variant} | 1 | 1 |" in rows
     assert "was not exported from" in bilatera(*measure).stderr
+
+
+def test_one_stage_is_swapped_into_a_bundle_from_its_own_checkpoint_alone(run, manifest, tmp_path):
+    shutil.copy(run / "lymph-node.pt", tmp_path)
+    out = tmp_path / "bundle"
+    done = bilatera("export", "lymph-node", "--into", SHIPPED_BUNDLE, "--run", tmp_path, "--out", out)
+    assert done.stdout.count("of torch") == 1, done.stderr
+    made, shipped = Bundle.load(out), Bundle.load()
+    assert [name for name, stage in made.stages.items() if stage != shipped.stages[name]] == ["lymph_node"]
+    assert made.stages["lymph_node"].entry.training_data.startswith("made (")
+    refused = bilatera(
+        "evaluate", manifest, "--bundle", out, "--run", tmp_path, "--out", tmp_path / "figures"
+    )
+    assert "were used to train" in refused.stderr
 
 
 def test_classifiers_are_compared_only_on_women_whom_none_has_seen(run, manifest, tmp_path):
@@ -183,4 +197,4 @@ def test_export_notices_a_model_that_differs_from_torch():
             return image * (1.01 if torch.onnx.is_in_onnx_export() else 1)
 
     with pytest.raises(BundleError, match="differs from torch"):
-        to_onnx(Model.SIMULATOR, Servable(Fickle(), Canvas(5, 64, 48), ((1, 64, 48),)))
+        to_onnx("simulator", Servable(Fickle(), Canvas(5, 64, 48), ((1, 64, 48),)))

@@ -14,10 +14,10 @@ from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import DICOM_FOLDER, OutputFolder
 from bilatera.runtime.pool import Crash
-from bilatera.stages.screening import Screening
 from bilatera.study.corrections import REJECTED, batch_clash_warnings, withdraw, without_rejected
 from bilatera.study.identity import fingerprints, is_reusable, study_identity
 from bilatera.study.result import unscreened_result
+from bilatera.study.screening import Screening
 from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 

@@ -24,7 +24,7 @@ _SUMMARIES = {
     "gateway": "Run the service's gRPC gateway alone.",
     "worker": "Run one of the service's workers alone.",
     "pacs": "Run the service's DICOM bridge alone.",
-    "models": "Write a bundle as a Triton model repository.",
+    "models": "List, select or add a bundle's stages, or write it for Triton.",
     "import": "List labelled mammograms in one manifest.",
     "cohort": "List cases and controls from DICOM and a cancer registry.",
     "evaluate": "Measure a bundle on labelled women.",

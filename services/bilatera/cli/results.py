@@ -15,7 +15,7 @@ from bilatera.gateway.client import Client, ServiceError
 from bilatera.intake.discover import Discovery
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import OutputFolder, result_folder
-from bilatera.stages.screening import Screening
+from bilatera.study.screening import Screening
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 

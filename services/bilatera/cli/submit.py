@@ -20,8 +20,8 @@ from bilatera.intake.discover import find_studies
 from bilatera.report import words
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import OutputFolder
-from bilatera.stages.screening import Screening
 from bilatera.study.result import refused_by_gateway, unscreened_result
+from bilatera.study.screening import Screening
 from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api

@@ -22,7 +22,7 @@ from bilatera.jobs.services import Services
 from bilatera.jobs.store import OPEN, listing, of_accession, of_study
 from bilatera.report.files import REPORT_FILE, pictorial_names
 from bilatera.report.pages import report_page, with_warnings
-from bilatera.stages.screening import Screening
+from bilatera.study.screening import Screening
 from bilatera.study.study import study_uid
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api

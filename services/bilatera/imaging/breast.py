@@ -38,6 +38,12 @@ class Breast:
         """Height along the chest wall, and width from it."""
         return self.mask.shape[0] * self.spacing_mm[0], self.mask.shape[1] * self.spacing_mm[1]
 
+    @property
+    def stored_spacing_mm(self) -> tuple[float, float]:
+        """The size of the stored image's pixels, along the chest wall and away from it."""
+        across, down = np.abs(self.stored_from_pixels[:2, :2]).sum(axis=0).tolist()
+        return self.spacing_mm[0] / down, self.spacing_mm[1] / across
+
     def frame(self, canvas: Canvas) -> Frame:
         """Put the breast against the canvas's left edge, its centroid as near mid-height as fits.
 

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bilatera.imaging.frame import Frame
 from bilatera.imaging.radon import Sinogram, inverse_radon, radon
 from bilatera.imaging.types import Image
 
@@ -90,3 +91,16 @@ def _match_quantiles(template: Sinogram, target: Sinogram) -> Sinogram:
                 at += 1
             f[angle, t] = at - 0.5 + min((quantile - reached) / target[angle, at], 1.0)
     return f
+
+
+IMAGE, AGAINST_OTHER, AGAINST_SIMULATED = range(3)
+"""The channels of `fused_channels`."""
+
+
+def fused_channels(frame: Frame, own: Projections, other: Projections, simulated: Image) -> Image:
+    """Stack the breast and its RCDT images against the other breast and against its own simulation."""
+    # The trace of mass gives even an empty simulation projections.
+    templates = other, Projections.of(simulated + 1e-6)
+    return np.stack(
+        [frame.pixels, *(np.tanh(rcdt_image(template, own)) * frame.mask for template in templates)]
+    )

@@ -1,148 +1,134 @@
-"""A model bundle: ONNX files, and the manifest that says what they are and what they have earned."""
+"""A model bundle: a folder of ONNX files, and a manifest that lists any set of stages."""
 
 import hashlib
-import math
+import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import ValidationError
 
+from bilatera.atomic import write_atomically
 from bilatera.errors import BundleError
 from bilatera.imaging.frame import Canvas
-from bilatera.inference.signatures import SIGNATURES, Model, Stage
+from bilatera.inference.bundled_stage import BundledStage
+from bilatera.inference.manifest import Manifest, ModelEntry, StageEntry
+from bilatera.runtime.logs import log
 from bilatera.v1.result_pb2 import BundleReference
 
 SHIPPED_BUNDLE = Path(__file__).parent.parent / "models"
 MANIFEST_FILE = "manifest.json"
-
-Fraction = Annotated[float, Field(ge=0, le=1)]
-
-
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Training(_Record):
-    preset: str
-    seed: int
-    steps: int
-    minutes: float
-    women: dict[str, int]
-    """How many women of each data set the recipe drew from."""
-
-
-class ModelEntry(_Record):
-    sha256: str
-    canvas: Canvas
-    inputs: dict[str, tuple[int, ...]]
-    """Shapes by name, without the batch."""
-    outputs: dict[str, tuple[int, ...]]
-    training: Training
-    cell: Annotated[int, Field(gt=0)] | None = None
-    """Set where the model takes any part of its canvas, in squares of this many pixels."""
-
-
-class Calibration(_Record):
-    """Platt scaling of a score's logit."""
-
-    slope: Annotated[float, Field(gt=0)]
-    intercept: float
-
-    def apply(self, score: float) -> float:
-        return (1 + math.tanh((self.slope * logit(score) + self.intercept) / 2)) / 2
-
-
-def logit(score: float) -> float:
-    return math.log((score + 1e-9) / (1 - score + 1e-9))
-
-
-class Validation(_Record):
-    """Measured on real held-out women, over pairs of breasts from one data set and scanner."""
-
-    finding: Annotated[str, Field(min_length=1)]
-    threshold: Fraction
-    auc: Fraction
-    auc_low: Fraction
-    auc_high: Fraction
-    population: str
-    score_shares: Annotated[tuple[Fraction, ...], Field(min_length=20, max_length=20)] | None = None
-    """The share of their breasts that scored up to 0.05, 0.10, ... 1. Drift is measured against it."""
-
-
-class StageEntry(_Record):
-    calibration: Calibration | None = None
-    validation: Validation | None = None
-
-    @property
-    def passed_validation(self) -> Validation | None:
-        """The validation, if it lets the stage flag: its 95% interval must lie above chance."""
-        return self.validation if self.validation and self.validation.auc_low > 0.5 else None
-
-
-class Manifest(_Record):
-    format_version: Literal[1] = 1
-    name: str
-    licence: str
-    preprocessing: Literal["breast-frame-1"] = "breast-frame-1"
-    models: dict[Model, ModelEntry]
-    stages: dict[Stage, StageEntry]
-    calibrated_on: dict[str, int] = {}
-    """How many women of each data set the calibrations and thresholds were fitted on."""
-
-    @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if missing := [*(set(Model) - self.models.keys()), *(set(Stage) - self.stages.keys())]:
-            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-        for model, entry in self.models.items():
-            if (set(entry.inputs), set(entry.outputs)) != tuple(map(set, SIGNATURES[model])):
-                raise ValueError(f"{model} must have the {SIGNATURES[model]}")
-        return self
-
-    def content(self) -> bytes:
-        return f"{self.model_dump_json(indent=2)}\n".encode()
 
 
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
+    """Always in the newest format."""
     sha256: str
-    """Of the manifest, and so of every model."""
+    """Of the manifest's file, and so of every model."""
 
     @classmethod
-    def load(cls, folder: Path = SHIPPED_BUNDLE) -> "Bundle":
-        """Read the manifest and check every model against its hash."""
-        content = _read(folder / MANIFEST_FILE)
+    def load(cls, folder: str | PathLike[str] = SHIPPED_BUNDLE) -> "Bundle":
+        """Read the manifest, check every model against its hash, and log each validation that has lapsed."""
+        path = Path(folder, MANIFEST_FILE)
+        content = _read(path)
         try:
-            bundle = cls(folder, Manifest.model_validate_json(content), hashlib.sha256(content).hexdigest())
-        except ValidationError as error:
-            first = error.errors()[0]
-            fault = " ".join([".".join(map(str, first["loc"])), first["msg"]]).strip()
+            manifest = _completed(Manifest.model_validate_json(content))
+        except ValueError as error:
             raise BundleError(
-                f"{folder / MANIFEST_FILE} is no manifest that this version reads: {fault}"
+                f"{path} is no manifest that this version reads: {first_fault(error)}"
             ) from error
-        for model in Model:
+        bundle = cls(path.parent, manifest, hashlib.sha256(content).hexdigest())
+        for model in manifest.models:
             bundle.onnx(model)
+        for stage in bundle.stages.values():
+            if stage.lapse:
+                log(stage.lapse, logging.WARNING)
         return bundle
+
+    @cached_property
+    def stages(self) -> dict[str, BundledStage]:
+        """By name, in the order in which they run."""
+        return {name: BundledStage.of(name, self.manifest) for name in self.manifest.stages}
 
     @property
     def reference(self) -> BundleReference:
-        return BundleReference(name=self.manifest.name, sha256=self.sha256)
+        """How a result names the bundle and describes its stages."""
+        stages = [stage.description for stage in self.stages.values()]
+        return BundleReference(name=self.manifest.name, sha256=self.sha256, stages=stages)
 
-    def canvas(self, model: Model) -> Canvas:
-        return self.manifest.models[model].canvas
+    def canvas(self, model: str) -> Canvas:
+        entry = self.manifest.models.get(model)
+        if not entry or not entry.canvas:
+            raise BundleError(f"the bundle {self.manifest.name} has no {model} model; name one that has")
+        return entry.canvas
 
-    def onnx(self, model: Model) -> bytes:
+    def onnx(self, model: str) -> bytes:
         """The model's file, checked at each reading, since the folder may have changed since `load`."""
-        path = model_path(self.folder, model)
+        path = _model_path(self.folder, model)
         content = _read(path)
         if hashlib.sha256(content).hexdigest() != self.manifest.models[model].sha256:
             raise BundleError(f"{path} does not match its hash in the manifest; copy the bundle again")
         return content
 
+    def changed(
+        self,
+        stages: Mapping[str, StageEntry],
+        models: Mapping[str, ModelEntry] | None = None,
+        **fields: object,
+    ) -> "Bundle":
+        """A bundle in memory with exactly these stages, these models added or replaced, and other fields."""
+        models = self.manifest.models | dict(models or {})
+        update = {"stages": dict(stages), "models": models, **fields}
+        return self.of(self.manifest.model_copy(update=update), self.folder)
 
-def model_path(folder: Path, model: Model) -> Path:
+    @classmethod
+    def of(cls, manifest: Manifest, folder: Path) -> "Bundle":
+        """A bundle in memory, whose hash is the one that it will have once written."""
+        manifest = _completed(manifest)
+        return cls(folder, manifest, hashlib.sha256(manifest.content()).hexdigest())
+
+    def write(self, out: Path, new_files: Mapping[str, bytes] | None = None) -> None:
+        """Write a bundle that was made in memory. Models that `new_files` lacks come from its folder."""
+        files = {model: (new_files or {}).get(model) or self.onnx(model) for model in self.manifest.models}
+        for model, content in files.items():
+            write_atomically(_model_path(out, model), content)
+        write_atomically(out / MANIFEST_FILE, self.manifest.content())
+
+
+def check_new_folder(out: Path) -> None:
+    """Raise `BundleError` unless a bundle can be written here without replacing one."""
+    if out.exists() and any(out.iterdir()):
+        raise BundleError(f"{out} is not empty; name a new folder, since a bundle may be in use")
+
+
+def first_fault(error: ValueError) -> str:
+    """One line for an error, which names the field where pydantic raised it."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return " ".join([".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]).strip()
+
+
+def _completed(manifest: Manifest) -> Manifest:
+    """The manifest in the newest format, with only the models that its stages use."""
+    stages = [BundledStage.of(name, manifest) for name in manifest.stages]
+    entries = {stage.name: stage.completed_entry(manifest.licence) for stage in stages}
+    return manifest.model_copy(
+        update={
+            "format_version": 2,
+            "licence": "; ".join(dict.fromkeys(entry.licence for entry in entries.values())),
+            "preprocessing": None,
+            "models": {name: model for stage in stages for name, model in stage.models.items()},
+            "stages": entries,
+        }
+    )
+
+
+def _model_path(folder: Path, model: str) -> Path:
     return folder / f"{model}.onnx"
 
 

@@ -9,7 +9,6 @@ import onnxruntime
 from bilatera.errors import SetupError
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device, Tensors
-from bilatera.inference.signatures import SIGNATURES, Model
 
 _CUDA = "CUDAExecutionProvider"
 
@@ -18,12 +17,13 @@ class LocalRunner:
     def __init__(self, bundle: Bundle, *, threads: int = 1, device: Device = Device.CPU) -> None:
         self.bundle = bundle
         self._sessions = {
-            model: open_session(bundle.onnx(model), threads=threads, device=device) for model in Model
+            model: open_session(bundle.onnx(model), threads=threads, device=device)
+            for model in bundle.manifest.models
         }
 
-    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
+    def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
         # One at a time: on a CPU a batch is no faster, and its memory grows with the study.
-        names = SIGNATURES[model].outputs
+        names = list(self.bundle.manifest.models[model].outputs)
         results: list[Tensors] = []
         for example in examples:
             feed = {name: np.ascontiguousarray(tensor[None]) for name, tensor in example.items()}
@@ -34,7 +34,7 @@ class LocalRunner:
 
 @cache
 def _share_memory() -> None:
-    """One arena for all sessions. One each would keep 200 MB more."""
+    """Register one memory arena for all sessions. One each would keep 200 MB more."""
     kind = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
     onnxruntime.create_and_register_allocator(
         onnxruntime.OrtMemoryInfo("Cpu", kind, 0, onnxruntime.OrtMemType.DEFAULT), None

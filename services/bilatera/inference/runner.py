@@ -1,15 +1,12 @@
-"""What the stages need from whatever runs the models."""
+"""The protocol of whatever runs a bundle's models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Protocol
 
-from bilatera.imaging.types import Image
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Model
-
-Tensors = Mapping[str, Image]
-"""One example's inputs or outputs by name, with no batch axis."""
+from bilatera.stages.common.models import ModelSet
+from bilatera.stages.common.models import Tensors as Tensors
 
 
 class Device(StrEnum):
@@ -21,5 +18,10 @@ class Runner(Protocol):
     @property
     def bundle(self) -> Bundle: ...
 
-    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
-        """The outputs for each example, in order. How they are batched is the runner's affair."""
+    def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
+        """Return the outputs for each example, in order. The runner decides how they are batched."""
+
+
+def model_set(runner: Runner) -> ModelSet:
+    """The runner's models, as a stage calls them."""
+    return ModelSet(runner.bundle.manifest.models, runner.run)

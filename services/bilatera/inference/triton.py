@@ -12,7 +12,6 @@ import tritonclient.grpc as triton
 from bilatera.errors import Outage
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Tensors
-from bilatera.inference.signatures import SIGNATURES, Model
 
 MAX_BATCH = 8
 
@@ -20,7 +19,7 @@ _MAX_MESSAGE_BYTES = 256 << 20
 
 
 class TritonOutage(Outage):
-    def __init__(self, model: Model, code: str) -> None:
+    def __init__(self, model: str, code: str) -> None:
         super().__init__(f"Triton did not run {model}: {code}")
         self.code = code
 
@@ -32,8 +31,8 @@ class TritonTls:
     key: Path | None = None
 
 
-def served_name(bundle: Bundle, model: Model) -> str:
-    """It holds the model's hash, so that a server with another bundle has no model of this name."""
+def served_name(bundle: Bundle, model: str) -> str:
+    """The model's name in Triton. It holds the hash, so that a server with another bundle lacks it."""
     return f"bilatera_{model}_{bundle.manifest.models[model].sha256[:16]}"
 
 
@@ -59,21 +58,22 @@ class TritonRunner:
             ],
         )
 
-    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
+    def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
         """Requests overlap, so that Triton can batch them, also with other workers'.
 
         Every error is an outage: the tensors fit the bundle's canvases, so no study can be its cause.
         """
+        names = self.bundle.manifest.models[model].outputs
         results: list[Tensors] = []
         for start in range(0, len(examples), MAX_BATCH):
             for reply in [self._send(model, example) for example in examples[start : start + MAX_BATCH]]:
                 result, error = reply.get()
                 if error:
                     raise TritonOutage(model, str(error.status()).removeprefix("StatusCode."))
-                results.append({name: result.as_numpy(name)[0] for name in SIGNATURES[model].outputs})
+                results.append({name: result.as_numpy(name)[0] for name in names})
         return results
 
-    def _send(self, model: Model, example: Tensors) -> queue.SimpleQueue[Any]:
+    def _send(self, model: str, example: Tensors) -> queue.SimpleQueue[Any]:
         reply: queue.SimpleQueue[Any] = queue.SimpleQueue()
         inputs = [
             triton.InferInput(name, (1, *tensor.shape), "FP32").set_data_from_numpy(

@@ -7,9 +7,9 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as config
 
 from bilatera.atomic import write_atomically
-from bilatera.inference.bundle import Bundle, ModelEntry
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.manifest import ModelEntry
 from bilatera.inference.runner import Device
-from bilatera.inference.signatures import Model
 from bilatera.inference.triton import MAX_BATCH, served_name
 
 _BATCH_WAIT_US = 2000
@@ -27,7 +27,7 @@ def write_repository(
 ) -> None:
     """Write `folder/<form>`. Other bundles' models stay, so that one server can serve old and new workers."""
     backend = Path(__file__).with_name("triton_backend.py").read_bytes()
-    for model in Model:
+    for model in bundle.manifest.models:
         for form in Form:
             home = folder / form / served_name(bundle, model)
             write_atomically(home / "1/model.onnx", bundle.onnx(model))
@@ -38,7 +38,7 @@ def write_repository(
 
 
 def _config(
-    bundle: Bundle, model: Model, form: Form, device: Device, instances: int, threads: int
+    bundle: Bundle, model: str, form: Form, device: Device, instances: int, threads: int
 ) -> config.ModelConfig:
     entry = bundle.manifest.models[model]
     inputs, outputs = (

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,13 +10,13 @@ from bilatera.dicom.dataset import MAX_FILE_BYTES
 from bilatera.dicom.header import Exclusion, check_size
 from bilatera.dicom.pixels import read_pixels
 from bilatera.errors import InputError
-from bilatera.imaging.breast import DETAIL_MM, find_breast
+from bilatera.imaging.breast import DETAIL_MM, Breast, find_breast
 from bilatera.intake.pictures import read_picture
 from bilatera.intake.spacing import assumed_spacing
 from bilatera.study.identity import Fingerprints
 from bilatera.study.result import image_record, in_order
 from bilatera.study.study import Study, StudyFile
-from bilatera.study.views import Mammogram, ViewChoice, choose_views
+from bilatera.study.views import Mammogram, StoredImage, ViewChoice, choose_views
 from bilatera.v1 import result_pb2 as pb
 
 _DUPLICATE = Exclusion("a duplicate, or an earlier copy, of an image that was read", refused=False)
@@ -30,14 +30,18 @@ class LoadedStudy:
     notes: list[str]
 
 
+OnDecoded = Sequence[Callable[[StoredImage], object]]
+"""Each is called with every image while that is held at full size."""
+
+
 def load_study(
-    study: Study, *, detail_mm: float = DETAIL_MM, hashes: Fingerprints | None = None, named: bool = False
+    study: Study, *, on_decoded: OnDecoded = (), hashes: Fingerprints | None = None, named: bool = False
 ) -> LoadedStudy:
     """Decode the images, holding one at a time at full size. A damaged one is recorded and the rest goes on.
 
     The records get the files' `hashes` and, if `named`, their names.
     """
-    outcomes = _outcomes(study, detail_mm)
+    outcomes = _outcomes(study, on_decoded)
     choice = choose_views([outcome for outcome in outcomes if isinstance(outcome, Mammogram)])
     records = []
     for file, outcome in zip(study.files, outcomes, strict=True):
@@ -57,7 +61,7 @@ def load_study(
     return LoadedStudy(choice, records, list(_notes(study, choice, records)))
 
 
-def _outcomes(study: Study, detail_mm: float) -> list[Mammogram | Exclusion]:
+def _outcomes(study: Study, on_decoded: OnDecoded) -> list[Mammogram | Exclusion]:
     outcomes: list[Mammogram | Exclusion] = []
     read_uids, read_images = set(), set()
     for file in study.files:
@@ -66,7 +70,7 @@ def _outcomes(study: Study, detail_mm: float) -> list[Mammogram | Exclusion]:
             outcomes.append(file.header.exclusion or _DUPLICATE)
             continue
         try:
-            mammogram = decode(file, _spacing(file, study), detail_mm)
+            mammogram = decode(file, _spacing(file, study), DETAIL_MM, on_decoded)
         except InputError as error:
             outcomes.append(Exclusion.of(error))
             continue
@@ -84,7 +88,9 @@ def _spacing(file: StudyFile, study: Study) -> tuple[float, float]:
     )
 
 
-def decode(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -> Mammogram:
+def decode(
+    file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float, on_decoded: OnDecoded = ()
+) -> Mammogram:
     header = file.header
     assert header.side is not None
     assert header.view is not None
@@ -93,14 +99,19 @@ def decode(file: StudyFile, spacing_mm: tuple[float, float], detail_mm: float) -
         raise InputError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB; send a 2D view")
     with file.source.open() as stream:
         stored = read_picture(stream) if file.picture else read_pixels(stream)
-    breast = find_breast(
-        stored,
-        spacing_mm,
-        transposed=header.orientation.transposed,
-        upside_down=header.orientation.upside_down,
-        detail_mm=detail_mm,
-    )
-    return Mammogram(header.side, header.view, header, breast, hashlib.sha256(breast.pixels.data).hexdigest())
+
+    def cut_out(detail_mm: float) -> Breast:
+        transposed, upside_down = header.orientation.transposed, header.orientation.upside_down
+        return find_breast(
+            stored, spacing_mm, transposed=transposed, upside_down=upside_down, detail_mm=detail_mm
+        )
+
+    breast = cut_out(detail_mm)
+    digest = hashlib.sha256(breast.pixels.data).hexdigest()
+    mammogram = Mammogram(header.side, header.view, header, breast, digest)
+    for callback in on_decoded:
+        callback(StoredImage(mammogram, stored, spacing_mm, cut_out))
+    return mammogram
 
 
 def _notes(study: Study, choice: ViewChoice, records: list[pb.ImageRecord]) -> Iterator[str]:

@@ -14,7 +14,6 @@ from typing import TypeVar
 
 from bilatera.errors import Outage
 from bilatera.inference.runner import Runner, Tensors
-from bilatera.inference.signatures import Model
 from bilatera.inference.triton import TritonOutage
 from bilatera.jobs import lifecycle
 from bilatera.jobs.files import LostFile
@@ -91,7 +90,7 @@ class Attempt:
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
+    def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
         return self._with_retry(partial(self._runner.run, model, examples))
 
     def _outcome(self, record: JobRecord) -> tuple[lifecycle.Edit, str]:

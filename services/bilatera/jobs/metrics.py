@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 from bilatera import __version__
 from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Stage
 from bilatera.jobs.broker import QUEUES
 from bilatera.report import words
+from bilatera.study.stages import by_side, descriptions
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
@@ -56,9 +56,10 @@ class JobMetrics:
         for cause in ("error", "crash", "lost_worker", "lost_message"):
             self.retries.labels(cause)
         self.triton_errors.labels("UNAVAILABLE")
-        for stage, call in product(Stage, _CALLS):
-            self.calls.labels(self._bundle, stage, call)
-            self.scores.labels(self._bundle, stage)
+        for name, stage in bundle.stages.items():
+            self.scores.labels(self._bundle, name)
+            for call in _CALLS if stage.can_flag else ():
+                self.calls.labels(self._bundle, name, call)
         self.simulations.labels(self._bundle)
         for kind in ArtifactKind:
             self.artifacts.labels(self._bundle, kind)
@@ -80,8 +81,9 @@ class JobMetrics:
             self.simulations.labels(self._bundle).inc(image.HasField("simulation"))
             for kind in {artifact.kind for artifact in image.simulation.artifacts}:
                 self.artifacts.labels(self._bundle, kind).inc()
+        described = descriptions(job.result)
         for stage in job.result.stages:
-            for breast in (stage.left, stage.right):
+            for _, breast in by_side(described[stage.name], stage):
                 if breast.HasField("score"):
                     self.scores.labels(self._bundle, stage.name).observe(breast.score)
                 if breast.HasField("flagged"):
@@ -91,7 +93,7 @@ class JobMetrics:
 class BundleInfo(Collector):
     def __init__(self, bundle: Bundle) -> None:
         self._labels = {"name": bundle.manifest.name, "sha256": bundle.sha256, "version": __version__}
-        self._bundle, self._stages = _label(bundle), bundle.manifest.stages
+        self._bundle, self._stages = _label(bundle), bundle.stages
 
     def collect(self) -> Iterator[Metric]:
         info = GaugeMetricFamily("bilatera_bundle_info", "The loaded bundle", labels=list(self._labels))
@@ -107,8 +109,16 @@ class BundleInfo(Collector):
                 for edge, share in zip(_SCORES, entry.validation.score_shares, strict=True):
                     shares.add_metric([self._bundle, stage, str(edge)], share)
         yield shares
+        lapsed = GaugeMetricFamily(
+            "bilatera_validation_lapsed",
+            "1 where a stage's validation has lapsed",
+            labels=["bundle", "stage"],
+        )
+        for stage, entry in self._stages.items():
+            lapsed.add_metric([self._bundle, stage], bool(entry.lapse))
+        yield lapsed
 
 
 def _label(bundle: Bundle) -> str:
-    """Keeps one bundle's scores from being set against another's validation."""
+    """The `bundle` label. It keeps one bundle's scores from being set against another's validation."""
     return bundle.sha256[:12]

@@ -7,10 +7,9 @@ import cv2
 from google.protobuf import json_format
 
 from bilatera.imaging.types import Image
-from bilatera.inference.signatures import Stage
 from bilatera.report.pages import report_page
 from bilatera.report.png import grey_png
-from bilatera.stages.screening import Screening
+from bilatera.study.screening import Screening
 from bilatera.v1 import result_pb2 as pb
 
 REPORT_FILE = "report.html"
@@ -20,7 +19,7 @@ RESULT_FILE = "result.json"
 def pictorial_files(screening: Screening) -> Iterator[tuple[str, bytes]]:
     """The name and content of each map, then of the report; made one by one, since a map is full size."""
     for layer in screening.layers:
-        if layer.name in tuple(Stage):
+        if not layer.picture:
             # Bytes are far cheaper to enlarge than floats.
             grey = cast(Image, cv2.convertScaleAbs(layer.values, alpha=255))
             yield layer.file, grey_png(layer.frame.to_stored(grey))

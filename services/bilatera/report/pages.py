@@ -8,8 +8,9 @@ import jinja2
 from bilatera import RESEARCH_NOTICE
 from bilatera.intake.discover import SkippedFile
 from bilatera.report import words
-from bilatera.report.panels import OVERLAY_COLOURS, field_mm, panels
-from bilatera.stages.screening import Screening
+from bilatera.report.panels import field_mm, panels, stage_colours
+from bilatera.study.screening import Screening
+from bilatera.study.stages import by_side, descriptions, images_read, reads_both_breasts
 from bilatera.v1 import result_pb2 as pb
 
 TEMPLATES = jinja2.Environment(
@@ -19,7 +20,14 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals.update(words=words, notice=RESEARCH_NOTICE)
+TEMPLATES.globals.update(
+    words=words,
+    notice=RESEARCH_NOTICE,
+    pb=pb,
+    descriptions=descriptions,
+    by_side=by_side,
+    images_read=images_read,
+)
 
 _WARNINGS = re.compile(rb'<main>(<div id="warnings".*?</div>)?', re.DOTALL)
 
@@ -31,7 +39,8 @@ def report_page(screening: Screening) -> bytes:
             result=screening.result,
             panels=panels(screening),
             field_mm=field_mm(screening) if screening.breasts else None,
-            colours=OVERLAY_COLOURS,
+            colours=stage_colours(screening.result),
+            pictures={layer.name: layer.picture for layer in screening.layers if layer.picture},
         )
         .encode()
     )
@@ -44,12 +53,15 @@ def with_warnings(report: bytes, warnings: Sequence[str]) -> bytes:
 
 
 def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]) -> bytes:
-    """By priority, then by the highest score. Studies without scores stand above them all."""
+    """List the studies without scores, then rank the rest. Each bundle's scores are ranked apart."""
+    by_bundle: dict[str, list[pb.StudyResult]] = {}
+    for result in sorted((result for result in results if result.stages), key=_urgency, reverse=True):
+        by_bundle.setdefault(result.bundle.sha256, []).append(result)
     return (
         TEMPLATES.get_template("index.html")
         .render(
             unscreened=[result for result in results if not result.stages],
-            ranked=sorted((result for result in results if result.stages), key=_urgency, reverse=True),
+            rankings=list(by_bundle.values()),
             skipped=skipped,
         )
         .encode()
@@ -57,6 +69,8 @@ def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]
 
 
 def _urgency(result: pb.StudyResult) -> tuple[float, float]:
-    """A study that no validated stage has read is not cleared, so it stands just below the flagged ones."""
-    highest = max(breast.score for stage in result.stages for breast in (stage.left, stage.right))
-    return result.priority if result.HasField("priority") else 0.5 - 1e-9, highest
+    """The priority, then the highest suspicion. A study that is not cleared comes just below the flagged."""
+    described = descriptions(result)
+    suspicions = [stage for stage in result.stages if described[stage.name].kind != pb.STAGE_KIND_CATEGORY]
+    highest = max((breast.score for stage in suspicions for breast in (stage.left, stage.right)), default=0)
+    return result.priority if reads_both_breasts(result) else max(result.priority, 0.5 - 1e-9), highest

@@ -3,6 +3,7 @@
 import base64
 import math
 from dataclasses import dataclass
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -10,16 +11,16 @@ from cv2.typing import MatLike
 
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image
-from bilatera.stages.screening import Layer, Screening
+from bilatera.study.screening import Picture, Screening
+from bilatera.study.stages import descriptions, is_benign
 from bilatera.v1 import result_pb2 as pb
 
-OVERLAY_COLOURS = {
-    "occult": (255, 140, 0),
-    "anomaly": (0, 200, 255),
-    "lymph_node": (255, 60, 200),
-    "lesion": (120, 255, 90),
-}
+Colour = tuple[int, int, int]
 
+_COLOURS = (
+    *((255, 140, 0), (0, 200, 255), (255, 60, 200), (120, 255, 90)),
+    *((255, 235, 60), (170, 140, 255), (255, 100, 100), (90, 255, 215)),
+)
 _IMAGE_MM, _LAYER_MM = 0.25, 0.625
 _WHOLE_PIXELS_MM = 5
 
@@ -32,6 +33,9 @@ class Ring:
     top: float
     stage: str
     mark: pb.Mark
+    benign: bool
+    outline: list[tuple[float, float]]
+    """The left and top of each corner."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class Panel:
     pictures: dict[str, str]
     overlays: dict[str, str]
     rings: list[Ring]
+
+
+def stage_colours(result: pb.StudyResult) -> dict[str, Colour]:
+    """The colour of each stage's maps and marks, by its place in the bundle."""
+    return dict(zip(descriptions(result), cycle(_COLOURS)))
 
 
 def field_mm(screening: Screening) -> tuple[int, int]:
@@ -67,48 +76,49 @@ def _panel(screening: Screening, record: pb.ImageRecord) -> Panel:
     for layer in screening.layers:
         if layer.image_id == record.id:
             values = _hung(layer.frame.to_frame(layer.values, coarse), right)
-            if layer.name in OVERLAY_COLOURS:
-                overlays[layer.name] = _overlay(values, layer)
+            if layer.picture:
+                pictures[layer.name] = _picture(values, layer.picture)
             else:
-                pictures[layer.name] = _simulated(values) if layer.name == "simulated" else _signed(values)
+                overlays[layer.name] = _overlay(values, stage_colours(screening.result)[layer.name])
     rings = [
         _ring(stage.name, mark, fine, right)
         for stage in screening.result.stages
-        for mark in (*stage.left.marks, *stage.right.marks)
+        for mark in (stage.right if right else stage.left).marks
         if mark.image_id == record.id
     ]
     return Panel(record, _data_uri(_bytes(_hung(fine.pixels, right)), "jpeg"), pictures, overlays, rings)
 
 
 def _ring(stage: str, mark: pb.Mark, frame: Frame, right: bool) -> Ring:
-    row, column = frame.point_from_stored(mark.row, mark.column)
-    out = 100 * (column + 0.5) / frame.canvas.columns
-    return Ring(100 - out if right else out, 100 * (row + 0.5) / frame.canvas.rows, stage, mark)
+    def place(point: pb.Mark | pb.Point) -> tuple[float, float]:
+        row, column = frame.point_from_stored(point.row, point.column)
+        out = 100 * (column + 0.5) / frame.canvas.columns
+        return round(100 - out if right else out, 2), round(100 * (row + 0.5) / frame.canvas.rows, 2)
+
+    return Ring(*place(mark), stage, mark, is_benign(mark), [place(point) for point in mark.outline])
 
 
 def _hung(values: Image, right: bool) -> Image:
     return values[:, ::-1] if right else values
 
 
-def _overlay(values: Image, layer: Layer) -> str:
+def _overlay(values: Image, colour: Colour) -> str:
     picture = np.empty((*values.shape, 4), np.uint8)
-    picture[..., :3] = OVERLAY_COLOURS[layer.name][::-1]
+    picture[..., :3] = colour[::-1]
     picture[..., 3] = _bytes(0.6 * values)
     return _data_uri(picture, "png")
 
 
-def _simulated(values: Image) -> str:
-    """The word is in the pixels, so that it stays when the picture is copied out of the page."""
+def _picture(values: Image, kind: Picture) -> str:
+    if kind.signed:
+        return _data_uri(_bytes((0.5 + 1.3 * values) * (values != 0)), "jpeg")
     picture = cv2.cvtColor(_bytes(values), cv2.COLOR_GRAY2BGR)
-    for row in range(50, len(picture), 130):
+    # The word is in the pixels, so that it stays when the picture is copied out of the page.
+    for row in range(50, len(picture), 130) if kind.simulated else ():
         cv2.putText(
             picture, "SIMULATED", (8, row), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 220, 255), 1, cv2.LINE_AA
         )
     return _data_uri(picture, "jpeg")
-
-
-def _signed(values: Image) -> str:
-    return _data_uri(_bytes((0.5 + 1.3 * values) * (values != 0)), "jpeg")
 
 
 def _bytes(values: Image) -> MatLike:

@@ -3,18 +3,7 @@
 from bilatera.study.supersession import flagged_sides
 from bilatera.v1 import result_pb2 as pb
 
-STAGE_TITLES = {
-    "occult": "Left-right asymmetry",
-    "anomaly": "Anomaly",
-    "lymph_node": "Lymph nodes",
-    "lesion": "Lesion",
-}
-STAGE_MEANINGS = {
-    "occult": "Occult-cancer score, against the other breast and a simulation.",
-    "anomaly": "How far the breast lies from a generator of normal breasts.",
-    "lymph_node": "The most suspicious place in the axilla.",
-    "lesion": "A visible cancer, from each image alone.",
-}
+SIDE_NAMES = {pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
 
 
 def status(result: pb.StudyResult) -> str:
@@ -57,7 +46,7 @@ def use(image: pb.ImageRecord) -> str:
 
 
 def flag(stage: pb.StageResult, breast: pb.BreastResult) -> str:
-    """What was flagged, or "not flagged". Empty where the stage may make no call."""
+    """What was flagged, or "not flagged". Empty where the stage may not flag."""
     if not breast.HasField("flagged"):
         return ""
     return stage.validation.finding if breast.flagged else "not flagged"

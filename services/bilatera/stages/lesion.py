@@ -1,27 +1,31 @@
-"""Visible cancers, from each image alone."""
+"""Finds visible cancers in each image alone."""
 
 from dataclasses import replace
 
-from bilatera.imaging.types import Side
-from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import Model, Stage
-from bilatera.stages.cropping import run_on_breasts
-from bilatera.stages.reading import NotAssessable, Reading, local_peaks, tissue_frames, tissue_readings
-from bilatera.study.views import ViewChoice
+from bilatera.stages.common.marks import local_peaks
+from bilatera.stages.common.reading import StageOutput, map_readings
+from bilatera.stages.common.stage import Signature, Stage, StageInput
 
 _MARK_FROM = 0.5
 _MOST_MARKS_A_VIEW = 3
 
 
-def read_lesions(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
-    frames = tissue_frames(runner.bundle.canvas(Model.LESION), choice)
-    outputs = run_on_breasts(
-        runner, Model.LESION, [{"image": frame.pixels[None]} for frame in frames.values()]
-    )
-    readings = tissue_readings(Stage.LESION, choice, frames, outputs)
+def run(study: StageInput) -> StageOutput:
+    frames = study.frames("lesion")
+    outputs = study.models.run_cropped("lesion", [{"image": frame.pixels[None]} for frame in frames.values()])
+    readings = map_readings(STAGE.name, study.choice, frames, outputs)
     for side, reading in readings.items():
-        if isinstance(reading, Reading) and reading.score >= _MARK_FROM:
+        if reading.score >= _MARK_FROM:
             peaks = [mark for layer in reading.layers for mark in local_peaks(layer, _MOST_MARKS_A_VIEW)]
             marks = sorted((mark for mark in peaks if mark.score >= _MARK_FROM), key=lambda mark: -mark.score)
             readings[side] = replace(reading, marks=marks)
-    return readings
+    return StageOutput(readings)
+
+
+STAGE = Stage(
+    name="lesion",
+    title="Lesion",
+    description="A visible cancer, from each image alone.",
+    models={"lesion": Signature(("image",), ("score", "map"))},
+    run=run,
+)

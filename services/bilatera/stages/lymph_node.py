@@ -6,13 +6,13 @@ import numpy as np
 from bilatera.imaging.axilla import axilla
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Side
-from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, SUSPICIOUS_NODE, Model, Stage
-from bilatera.stages.cropping import run_on_breasts
-from bilatera.stages.reading import NotAssessable, Reading, frames_of
-from bilatera.stages.screening import Layer
-from bilatera.study.views import ViewChoice
+from bilatera.stages.common.reading import NotAssessable, Reading, StageOutput
+from bilatera.stages.common.stage import Code, Signature, Stage, StageInput, Target, Views
+from bilatera.study.screening import Layer
 from bilatera.v1 import result_pb2 as pb
+
+NODE_CLASSES = ("tissue", "benign node", "suspicious node")
+TISSUE, BENIGN_NODE, SUSPICIOUS_NODE = range(3)
 
 _MARK_FROM = 0.5
 _MAX_MARKS_A_VIEW = 6
@@ -23,30 +23,28 @@ _SMOOTHING_MM = 1.6
 _CONTEXT_MM = 24.0
 
 
-def read_lymph_nodes(choice: ViewChoice, runner: Runner) -> dict[Side, Reading | NotAssessable]:
-    """A breast scores as the most suspicious place in any of its axillae."""
-    canvas = runner.bundle.canvas(Model.LYMPH_NODE)
-    readings: dict[Side, Reading | NotAssessable] = {
-        side: NotAssessable(reason) for side, reason in choice.no_axilla_view.items()
-    }
-    frames = frames_of([m for views in choice.axilla_views.values() for m in views], canvas, choice)
+def run(study: StageInput) -> StageOutput:
+    """Score each breast as the most suspicious place in any of its axillae."""
+    frames = study.frames("lymph_node")
     examples = [{"image": around_axilla(frame)[None]} for frame in frames.values()]
-    outputs = dict(zip(frames, run_on_breasts(runner, Model.LYMPH_NODE, examples), strict=True))
-    for side, mammograms in choice.axilla_views.items():
-        views = [read_axilla(outputs[m]["classes"], frames[m], choice.ids[m]) for m in mammograms]
+    outputs = dict(zip(frames, study.models.run_cropped("lymph_node", examples), strict=True))
+    readings: dict[Side, Reading | NotAssessable] = {}
+    for side, mammograms in study.images.items():
+        views = [read_axilla(outputs[m]["classes"], frames[m], study.choice.ids[m]) for m in mammograms]
         if seen := [view for view in views if view]:
             readings[side] = Reading(
                 score=max(view.score for view in seen),
                 layers=[layer for view in seen for layer in view.layers],
                 marks=sorted((mark for view in seen for mark in view.marks), key=lambda mark: -mark.score),
+                image_ids=[layer.image_id for view in seen for layer in view.layers],
             )
         else:
             readings[side] = NotAssessable(f"the {side.name.lower()} MLO view shows no axilla")
-    return readings
+    return StageOutput(readings)
 
 
 def around_axilla(frame: Frame) -> Image:
-    """The view with air in place of all that cannot bear on the axilla, which the model is then spared."""
+    """Blank all of the view that cannot bear on the axilla, so that the model runs on a small crop."""
     left, top, width, height = cv2.boundingRect(axilla(frame).astype(np.uint8))
     context = round(_CONTEXT_MM / frame.canvas.spacing_mm)
     pixels, box = np.zeros_like(frame.pixels), np.s_[: top + height + context, : left + width + context]
@@ -80,8 +78,22 @@ def read_axilla(classes: Image, frame: Frame, image_id: str) -> Reading | None:
                     column=round(x, 1),
                     label=NODE_CLASSES[kind],
                     score=score,
+                    benign=kind == BENIGN_NODE,
                 )
             )
             free &= np.hypot(rows - row, columns - column) * cell_mm > _MARK_DISTANCE_MM
-    layer = Layer(Stage.LYMPH_NODE, image_id, classes[SUSPICIOUS_NODE] * inside, frame)
+    layer = Layer(STAGE.name, image_id, classes[SUSPICIOUS_NODE] * inside, frame)
     return Reading(float(smooth[SUSPICIOUS_NODE].max()), [layer], marks)
+
+
+STAGE = Stage(
+    name="lymph_node",
+    title="Lymph nodes",
+    description="The most suspicious place in the axilla.",
+    finding="suspicious node",
+    code=Code("127189005", "SCT", "Axillary adenopathy"),
+    models={"lymph_node": Signature(("image",), ("classes",))},
+    views=Views.AXILLA,
+    target=Target.NODES,
+    run=run,
+)

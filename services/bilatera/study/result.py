@@ -31,6 +31,7 @@ def new_result(
         bundle=bundle,
         software_version=__version__,
         input_digest=study_identity(study, hashes) if study.uid else "",
+        notes=[stage.lapse for stage in bundle.stages if stage.lapse],
     )
     if identifiers:
         result.identifiers.CopyFrom(

@@ -1,12 +1,12 @@
 """Which of a study's standard views each kind of stage reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bilatera.dicom.header import ImageHeader
 from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Canvas, Frame
-from bilatera.imaging.types import Side, View
+from bilatera.imaging.types import Image, Side, View
 
 # Two exposures of one position differ by this much through noise at the skin line alone.
 _SAME_AREA = 0.99
@@ -28,6 +28,18 @@ class Mammogram:
         if canvas not in self._frames:
             self._frames[canvas] = self.breast.frame(canvas)
         return self._frames[canvas]
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    """A mammogram at its stored size, just after it was decoded."""
+
+    mammogram: Mammogram
+    pixels: Image
+    """As a viewer shows them: tissue bright, on any scale."""
+    spacing_mm: tuple[float, float]
+    breast: Callable[[float], Breast]
+    """Cuts the breast out again, down to a given spacing."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,25 @@ class Standing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STANDING_UNVALIDATED: _ClassVar[Standing]
     STANDING_NOT_ASSESSABLE: _ClassVar[Standing]
 
+class StageKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STAGE_KIND_UNSPECIFIED: _ClassVar[StageKind]
+    STAGE_KIND_SUSPICION: _ClassVar[StageKind]
+    STAGE_KIND_CATEGORY: _ClassVar[StageKind]
+
+class StageScope(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STAGE_SCOPE_UNSPECIFIED: _ClassVar[StageScope]
+    STAGE_SCOPE_BREAST: _ClassVar[StageScope]
+    STAGE_SCOPE_STUDY: _ClassVar[StageScope]
+
+class StageViews(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STAGE_VIEWS_UNSPECIFIED: _ClassVar[StageViews]
+    STAGE_VIEWS_TISSUE: _ClassVar[StageViews]
+    STAGE_VIEWS_PAIRS: _ClassVar[StageViews]
+    STAGE_VIEWS_AXILLA: _ClassVar[StageViews]
+
 class Side(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     SIDE_UNSPECIFIED: _ClassVar[Side]
@@ -64,6 +83,16 @@ STANDING_UNSPECIFIED: Standing
 STANDING_VALIDATED: Standing
 STANDING_UNVALIDATED: Standing
 STANDING_NOT_ASSESSABLE: Standing
+STAGE_KIND_UNSPECIFIED: StageKind
+STAGE_KIND_SUSPICION: StageKind
+STAGE_KIND_CATEGORY: StageKind
+STAGE_SCOPE_UNSPECIFIED: StageScope
+STAGE_SCOPE_BREAST: StageScope
+STAGE_SCOPE_STUDY: StageScope
+STAGE_VIEWS_UNSPECIFIED: StageViews
+STAGE_VIEWS_TISSUE: StageViews
+STAGE_VIEWS_PAIRS: StageViews
+STAGE_VIEWS_AXILLA: StageViews
 SIDE_UNSPECIFIED: Side
 SIDE_LEFT: Side
 SIDE_RIGHT: Side
@@ -126,12 +155,48 @@ class Identifiers(_message.Message):
     def __init__(self, patient_id: _Optional[str] = ..., accession_number: _Optional[str] = ...) -> None: ...
 
 class BundleReference(_message.Message):
-    __slots__ = ("name", "sha256")
+    __slots__ = ("name", "sha256", "stages")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
     name: str
     sha256: str
-    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ...) -> None: ...
+    stages: _containers.RepeatedCompositeFieldContainer[StageDescription]
+    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ..., stages: _Optional[_Iterable[_Union[StageDescription, _Mapping]]] = ...) -> None: ...
+
+class StageDescription(_message.Message):
+    __slots__ = ("name", "title", "description", "kind", "scope", "views", "code", "categories", "values", "lapse")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TITLE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    LAPSE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    title: str
+    description: str
+    kind: StageKind
+    scope: StageScope
+    views: StageViews
+    code: Code
+    categories: _containers.RepeatedScalarFieldContainer[str]
+    values: _containers.RepeatedScalarFieldContainer[str]
+    lapse: str
+    def __init__(self, name: _Optional[str] = ..., title: _Optional[str] = ..., description: _Optional[str] = ..., kind: _Optional[_Union[StageKind, str]] = ..., scope: _Optional[_Union[StageScope, str]] = ..., views: _Optional[_Union[StageViews, str]] = ..., code: _Optional[_Union[Code, _Mapping]] = ..., categories: _Optional[_Iterable[str]] = ..., values: _Optional[_Iterable[str]] = ..., lapse: _Optional[str] = ...) -> None: ...
+
+class Code(_message.Message):
+    __slots__ = ("value", "scheme", "meaning")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    SCHEME_FIELD_NUMBER: _ClassVar[int]
+    MEANING_FIELD_NUMBER: _ClassVar[int]
+    value: str
+    scheme: str
+    meaning: str
+    def __init__(self, value: _Optional[str] = ..., scheme: _Optional[str] = ..., meaning: _Optional[str] = ...) -> None: ...
 
 class ImageRecord(_message.Message):
     __slots__ = ("id", "file_name", "sop_instance_uid", "use", "reason", "side", "view", "paired", "rows", "columns", "row_spacing_mm", "column_spacing_mm", "spacing_assumed", "synthetic", "simulation", "pixel_data_sha256", "transfer_syntax_uid")
@@ -220,20 +285,34 @@ class Validation(_message.Message):
     def __init__(self, finding: _Optional[str] = ..., threshold: _Optional[float] = ..., auc: _Optional[float] = ..., auc_low: _Optional[float] = ..., auc_high: _Optional[float] = ..., population: _Optional[str] = ...) -> None: ...
 
 class BreastResult(_message.Message):
-    __slots__ = ("standing", "score", "flagged", "reason", "maps", "marks")
+    __slots__ = ("standing", "score", "flagged", "reason", "maps", "marks", "image_ids", "category", "values")
     STANDING_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     FLAGGED_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     MAPS_FIELD_NUMBER: _ClassVar[int]
     MARKS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_IDS_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
     standing: Standing
     score: float
     flagged: bool
     reason: str
     maps: _containers.RepeatedCompositeFieldContainer[MapRecord]
     marks: _containers.RepeatedCompositeFieldContainer[Mark]
-    def __init__(self, standing: _Optional[_Union[Standing, str]] = ..., score: _Optional[float] = ..., flagged: _Optional[bool] = ..., reason: _Optional[str] = ..., maps: _Optional[_Iterable[_Union[MapRecord, _Mapping]]] = ..., marks: _Optional[_Iterable[_Union[Mark, _Mapping]]] = ...) -> None: ...
+    image_ids: _containers.RepeatedScalarFieldContainer[str]
+    category: str
+    values: _containers.RepeatedCompositeFieldContainer[NamedValue]
+    def __init__(self, standing: _Optional[_Union[Standing, str]] = ..., score: _Optional[float] = ..., flagged: _Optional[bool] = ..., reason: _Optional[str] = ..., maps: _Optional[_Iterable[_Union[MapRecord, _Mapping]]] = ..., marks: _Optional[_Iterable[_Union[Mark, _Mapping]]] = ..., image_ids: _Optional[_Iterable[str]] = ..., category: _Optional[str] = ..., values: _Optional[_Iterable[_Union[NamedValue, _Mapping]]] = ...) -> None: ...
+
+class NamedValue(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: float
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
 
 class MapRecord(_message.Message):
     __slots__ = ("image_id", "file")
@@ -244,15 +323,27 @@ class MapRecord(_message.Message):
     def __init__(self, image_id: _Optional[str] = ..., file: _Optional[str] = ...) -> None: ...
 
 class Mark(_message.Message):
-    __slots__ = ("image_id", "row", "column", "label", "score")
+    __slots__ = ("image_id", "row", "column", "label", "score", "benign", "outline")
     IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
     ROW_FIELD_NUMBER: _ClassVar[int]
     COLUMN_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
+    BENIGN_FIELD_NUMBER: _ClassVar[int]
+    OUTLINE_FIELD_NUMBER: _ClassVar[int]
     image_id: str
     row: float
     column: float
     label: str
     score: float
-    def __init__(self, image_id: _Optional[str] = ..., row: _Optional[float] = ..., column: _Optional[float] = ..., label: _Optional[str] = ..., score: _Optional[float] = ...) -> None: ...
+    benign: bool
+    outline: _containers.RepeatedCompositeFieldContainer[Point]
+    def __init__(self, image_id: _Optional[str] = ..., row: _Optional[float] = ..., column: _Optional[float] = ..., label: _Optional[str] = ..., score: _Optional[float] = ..., benign: _Optional[bool] = ..., outline: _Optional[_Iterable[_Union[Point, _Mapping]]] = ...) -> None: ...
+
+class Point(_message.Message):
+    __slots__ = ("row", "column")
+    ROW_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    row: float
+    column: float
+    def __init__(self, row: _Optional[float] = ..., column: _Optional[float] = ...) -> None: ...

@@ -11,7 +11,6 @@ from bilatera.imaging.artifacts import Artifact, ArtifactKind, find_artifacts
 from bilatera.imaging.frame import Canvas
 from bilatera.imaging.types import Image
 from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import Model
 from bilatera.report.tables import csv_bytes
 from bilatera_training.audit.faults import with_artifact
 from bilatera_training.audit.report import Picture, Row, Section
@@ -72,8 +71,8 @@ def detector_checks(
 def survey(dataset: CachedDataset, runner: Runner, tick: Callable[[], object]) -> Survey:
     kinds, pictures = {}, defaultdict[ArtifactKind, list[Picture]](list)
     for example in dataset.examples:
-        frame = dataset.frame(example, runner.bundle.canvas(Model.SIMULATOR))
-        simulated = runner.run(Model.SIMULATOR, [{"image": frame.pixels[None]}])[0]["simulated"][0]
+        frame = dataset.frame(example, runner.bundle.canvas("simulator"))
+        simulated = runner.run("simulator", [{"image": frame.pixels[None]}])[0]["simulated"][0]
         found = find_artifacts(simulated, frame.canvas.spacing_mm)
         kinds[example] = {artifact.kind for artifact in found}
         for kind in kinds[example]:

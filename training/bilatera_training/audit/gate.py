@@ -1,9 +1,10 @@
 """The limits that a new bundle must keep."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from bilatera.imaging.artifacts import ArtifactKind
-from bilatera.inference.signatures import Stage
+from bilatera.inference.bundle import Bundle
 from bilatera_training.audit.artifacts import Survey
 from bilatera_training.audit.report import Row, Section
 from bilatera_training.audit.shortcuts import Shortcut
@@ -16,21 +17,22 @@ _MOST_WITH_AN_ARTIFACT = 0.1
 _LEAST_POWER = 0.4
 
 
-def gate(
-    insertions: Mapping[tuple[Stage, Shortcut], Insertion], found: Survey, simulation: Mapping[str, Estimate]
-) -> Section:
+def gate(*checks: Iterable[Row]) -> Section:
     method = "Each limit is on the value, not on its interval. A check that had no cases fails."
-    return Section(title="Limits", method=method, rows=list(_checks(insertions, found, simulation)))
+    return Section(title="Limits", method=method, rows=list(chain(*checks)))
 
 
-def _checks(
-    insertions: Mapping[tuple[Stage, Shortcut], Insertion], found: Survey, simulation: Mapping[str, Estimate]
-) -> Iterator[Row]:
-    for stage in Stage:
+def stage_checks(bundle: Bundle, insertions: Mapping[tuple[str, Shortcut], Insertion]) -> Iterator[Row]:
+    """How often a shortcut switches the prediction of each stage that can flag."""
+    for stage in (name for name, stage in bundle.stages.items() if stage.can_flag):
         for kind in Shortcut:
             name = f"{stage}: calls switched by a {kind}"
             switched = insertions[stage, kind].switched if (stage, kind) in insertions else Estimate()
             yield _below(name, switched, _MOST_SWITCHED_INSIDE) if kind.inside else _none(name, switched)
+
+
+def simulator_checks(found: Survey, simulation: Mapping[str, Estimate]) -> Iterator[Row]:
+    """The simulator's artifacts, and its likeness to real breasts."""
     for artifact in ArtifactKind:
         yield _below(f"simulated images with {artifact}", found.incidence(artifact), _MOST_WITH_AN_ARTIFACT)
     yield _below(L1_GAIN, simulation[L1_GAIN], 0)

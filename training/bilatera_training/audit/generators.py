@@ -14,7 +14,6 @@ from torchmetrics.functional.image import (
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import SIGNATURES, Model
 from bilatera_training.audit.likeness import Features, likeness
 from bilatera_training.audit.report import Picture, Row, Section, tiled
 from bilatera_training.data.cached_dataset import CachedDataset
@@ -40,16 +39,15 @@ def generator_sections(
     if min(first.sum(), (~first).sum()) < _FEWEST_IMAGES:
         raise InputError(f"it takes {2 * _FEWEST_IMAGES} images of women with two normal breasts; add some")
     torch.manual_seed(0)
-    for model in (Model.SIMULATOR, Model.PROJECTOR):
+    for model in ("simulator", "projector"):
         real, other = _frames(dataset, pairs, runner.bundle.canvas(model))
-        inputs = other if model is Model.SIMULATOR else real
+        inputs = other if model == "simulator" else real
         outputs = runner.run(model, [{"image": image} for image in inputs.numpy()])
-        made = {
-            str(model): torch.from_numpy(np.array([one[SIGNATURES[model].outputs[0]] for one in outputs]))
-        }
-        for name, images in (made | ({"mirror": other} if model is Model.SIMULATOR else {})).items():
+        (output,) = runner.bundle.manifest.models[model].outputs
+        made = {model: torch.from_numpy(np.array([one[output] for one in outputs]))}
+        for name, images in (made | ({"mirror": other} if model == "simulator" else {})).items():
             paired.append(Row(images=name) | _paired(images, real, women))
-        if recipe and model is Model.PROJECTOR:
+        if recipe and model == "projector":
             made["StyleGAN2 samples"] = torch.cat([(free := _Free(recipe))(free.sample(1)) for _ in pairs])
         spacing = f"{runner.bundle.canvas(model).spacing_mm:g} mm"
         pictures.append(Picture.of(f"Real, {spacing}", tiled(list(real[:6, 0].numpy()))))

@@ -19,8 +19,8 @@ from bilatera.imaging.breast import DETAIL_MM
 from bilatera.imaging.frame import warp
 from bilatera.imaging.types import Image, Mask
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.bundled_stage import BundledStage
 from bilatera.inference.runner import Device
-from bilatera.inference.signatures import Stage
 from bilatera.intake.load import decode
 from bilatera.intake.pictures import read_picture
 from bilatera.pipeline.screen import screen_study
@@ -37,7 +37,7 @@ from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY
 from bilatera_training.evaluation.scoring import ScoredBreast, ScoredExam
 from bilatera_training.evaluation.statistics import numbered
 
-Insertions = dict[tuple[Stage, Shortcut], Insertion]
+Insertions = dict[tuple[str, Shortcut], Insertion]
 
 
 def some_women(examples: Sequence[Example], count: int) -> list[Example]:
@@ -52,7 +52,7 @@ def some_women(examples: Sequence[Example], count: int) -> list[Example]:
 def insert_into_stages(
     plain: Sequence[ScoredExam], bundle: Bundle, device: Device, tick: Callable[[], object]
 ) -> Insertions:
-    """`plain` has the exams as they are."""
+    """Screen the exams again with each shortcut, for each stage that can flag. `plain` is without any."""
     if not (exams := [exam for exam in plain if exam.result.stages]):
         raise InputError("no study could be screened as it is; check the manifest")
     changed, tasks = {}, list(product(map(_used, exams), Shortcut, range(MASKS)))
@@ -60,12 +60,14 @@ def insert_into_stages(
         changed[task] = pb.StudyResult(status=pb.STUDY_STATUS_FAILED) if isinstance(result, Crash) else result
         tick()
     insertions = {}
-    for stage in Stage:
-        breasts = [breast for exam in exams for breast in exam.breasts(stage)]
+    for name, stage in bundle.stages.items():
+        if not stage.can_flag:
+            continue
+        breasts = [breast for exam in exams for breast in exam.units(stage.declared)]
         before = _scores(breasts)
         kept = ~np.isnan(before) & [breast.image.label is not Label.UNKNOWN for breast in breasts]
         breasts = [breast for breast, counts in zip(breasts, kept, strict=True) if counts]
-        if (threshold := _threshold(breasts, bundle, stage)) is None:
+        if (threshold := _threshold(breasts, stage)) is None:
             continue
         women, labels = numbered(b.image.woman_key for b in breasts), [b.positive for b in breasts]
         positive = None if None in labels else np.array(labels)
@@ -73,8 +75,10 @@ def insert_into_stages(
             again = [
                 [replace(e, result=changed[_used(e), kind, mask]) for e in exams] for mask in range(MASKS)
             ]
-            after = np.array([_scores([b for exam in row for b in exam.breasts(stage)]) for row in again])
-            insertions[stage, kind] = Insertion(before[kept], after[:, kept], threshold, women, positive)
+            after = np.array(
+                [_scores([b for exam in row for b in exam.units(stage.declared)]) for row in again]
+            )
+            insertions[name, kind] = Insertion(before[kept], after[:, kept], threshold, women, positive)
     return insertions
 
 
@@ -103,9 +107,9 @@ def _scores(breasts: Sequence[ScoredBreast]) -> np.ndarray:
     return np.array([b.result.score if b.result.HasField("score") else np.nan for b in breasts])
 
 
-def _threshold(breasts: Sequence[ScoredBreast], bundle: Bundle, stage: Stage) -> float | None:
-    if breasts and (earned := bundle.manifest.stages[stage].passed_validation):
-        return earned.threshold
+def _threshold(breasts: Sequence[ScoredBreast], stage: BundledStage) -> float | None:
+    if breasts and (validation := stage.passed_validation):
+        return validation.threshold
     clear = [b for b in breasts if (b.image.label.clear if b.positive is None else not b.positive)]
     if len(clear) * (1 - DEFAULT_SPECIFICITY) < 1 - 1e-9:
         return None

@@ -13,10 +13,9 @@ from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.rcdt import Projections, rcdt_image
 from bilatera.imaging.types import Image
-from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import Model
+from bilatera.inference.runner import Runner, model_set
 from bilatera.stages.anomaly import anomaly_outputs
-from bilatera.stages.reading import on_breast
+from bilatera.stages.common.reading import on_breast
 from bilatera_training.audit.observer import observe
 from bilatera_training.audit.report import Picture, Row, Section, stretched
 from bilatera_training.data.augment import crop, random_point
@@ -103,13 +102,12 @@ def _steps(breast: Breast, other: Breast, runner: Runner) -> Iterator[tuple[str,
     """Each on the fine canvas."""
     fine = breast.frame(_FINE)
     yield _FULL, fine.pixels
-    frames = {model: breast.frame(runner.bundle.canvas(model)) for model in Model}
-    for model in (Model.LESION, Model.SIMULATOR, Model.PROJECTOR):
-        frame = frames[model]
+    for model in ("lesion", "simulator", "projector"):
+        frame = breast.frame(runner.bundle.canvas(model))
         yield f"{model} input, {frame.canvas.spacing_mm:g} mm", frame.to_frame(frame.pixels, fine)
-    frame = frames[Model.OCCULT]
+    frame = breast.frame(runner.bundle.canvas("occult"))
     against = rcdt_image(Projections.of(other.frame(frame.canvas).pixels), Projections.of(frame.pixels))
     yield "RCDT against the other breast", frame.to_frame(np.tanh(against), fine)
-    frame = frames[Model.ANOMALY]
-    (outputs,) = anomaly_outputs([frame.pixels], runner)
+    frame = breast.frame(runner.bundle.canvas("anomaly"))
+    (outputs,) = anomaly_outputs([frame.pixels], model_set(runner))
     yield "anomaly map", frame.to_frame(on_breast(outputs["map"][0], frame), fine)

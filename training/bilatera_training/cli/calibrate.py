@@ -8,14 +8,13 @@ import typer
 from bilatera.batch.machine import check_device
 from bilatera.cli.options import BundleFolder
 from bilatera.errors import InputError
-from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle, StageEntry
+from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle, check_new_folder
 from bilatera.inference.runner import Device
-from bilatera.inference.signatures import Stage
 from bilatera_training.cli import measuring, options
 from bilatera_training.data.manifest import Split, by_woman, read_manifest
 from bilatera_training.data.record import record_of, refuse_used
 from bilatera_training.evaluation import calibration
-from bilatera_training.evaluation.calibration import Cancers, NotFitted, with_stages
+from bilatera_training.evaluation.calibration import Cancers, NotFitted, refitted
 from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY, evaluation_of
 from bilatera_training.evaluation.scoring import breast_cases
 
@@ -42,10 +41,9 @@ def calibrate(
 ) -> None:
     """Fit a bundle's scores and thresholds to half of your women, and validate them on the other half.
 
-    Exits with 1 if no stage has earned a flag, and with 2 for a wrong call.
+    Exits with 1 if no stage passes validation, and with 2 for a wrong call.
     """
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty; name a new folder, since a bundle may be in use")
+    check_new_folder(out)
     source, examples = Bundle.load(bundle), read_manifest(manifest)
     if by_split:
         to_fit, to_validate = (measuring.chosen(examples, split) for split in (Split.VALIDATION, Split.TEST))
@@ -56,34 +54,37 @@ def calibrate(
     refuse_used(to_validate, source, run, for_reporting=True, remedy=remedy)
     check_device(source, device)
 
-    exams, fits = measuring.score(to_fit, with_stages(source, {}), device, "Fitting"), {}
-    for stage in Stage:
+    exams, fits = measuring.score(to_fit, refitted(source, {}, {}), device, "Fitting"), {}
+    for stage in source.stages.values():
         try:
-            fits[stage] = calibration.fit(breast_cases(exams, stage), specificity)
+            if stage.can_flag:
+                fits[stage.name] = calibration.fit(breast_cases(exams, stage.declared), specificity)
         except NotFitted as why:
-            typer.echo(f"{stage} stays unvalidated: {why}")
+            typer.echo(f"{stage.name} stays unvalidated: {why}")
     if not fits:
         raise InputError("no stage could be fitted, so no bundle was written")
-    entries = {stage: StageEntry(calibration=scaling) for stage, (scaling, _) in fits.items()}
-    exams = measuring.score(to_validate, with_stages(source, entries), device, "Validating")
-    for stage, (scaling, threshold) in fits.items():
-        cases, finding = breast_cases(exams, stage), calibration.finding_of(stage, cancers)
+    scalings, validations = {fitted: scaling for fitted, (scaling, _) in fits.items()}, {}
+    exams = measuring.score(to_validate, refitted(source, scalings, {}), device, "Validating")
+    for fitted, (_, threshold) in fits.items():
+        stage = source.stages[fitted]
+        cases, finding = breast_cases(exams, stage.declared), calibration.finding_of(stage, cancers)
         try:
-            validation = calibration.validate(cases, threshold, finding=finding, population=population)
+            validations[fitted] = calibration.validate(
+                cases, threshold, finding=finding, population=population
+            )
         except NotFitted as why:
-            typer.echo(f"{stage} stays unvalidated: {why}")
+            typer.echo(f"{fitted} stays unvalidated: {why}")
             continue
-        entries[stage] = StageEntry(calibration=scaling, validation=validation)
-        if entries[stage].passed_validation:
-            typer.echo(f"{stage} flags {finding} from {threshold:.4g}")
+        if validations[fitted].passes:
+            typer.echo(f"{fitted} flags {finding} from {threshold:.4g}")
         else:
-            typer.echo(f"{stage} stays unvalidated: its AUC's interval reaches 0.5")
+            typer.echo(f"{fitted} stays unvalidated: its AUC's interval reaches 0.5")
 
     counts = source.manifest.calibrated_on | calibration.women_by_dataset(to_fit)
-    made = with_stages(source, entries, name=name, calibrated_on=counts)
+    made = refitted(source, scalings, validations, name=name, calibrated_on=counts, derived_from=None)
     record_of(source, run).with_women(by_woman(to_fit)).save(run, made.sha256)
-    calibration.write_bundle(made, out)
+    made.write(out)
     typer.echo(f"Wrote {out}; use it with `--bundle {out}`")
-    measuring.report(evaluation_of(exams, made), exams, run / "validations" / made.sha256[:12])
-    if not any(entry.passed_validation for entry in entries.values()):
+    measuring.report(evaluation_of(exams, made), exams, made, run / "validations" / made.sha256[:12])
+    if not any(validation.passes for validation in validations.values()):
         raise typer.Exit(1)

@@ -50,6 +50,6 @@ def evaluate(
         evaluation.comparisons += compared(
             exams, measuring.score(examples, other, device, "Comparing"), other
         )
-    measuring.report(evaluation, exams, out)
+    measuring.report(evaluation, exams, models, out)
     if not all(exam.result.stages for exam in exams):
         raise typer.Exit(1)

@@ -9,7 +9,6 @@ import typer
 from bilatera.cli.options import BundleFolder
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.signatures import Model
 from bilatera_training.cli import measuring, options
 from bilatera_training.data.manifest import Example, Split, read_manifest
 from bilatera_training.evaluation.statistics import Estimate
@@ -33,7 +32,7 @@ def simulator(
     examples, runner = measuring.held_out(manifest, bundle, split, run)
     with measuring.counting() as tick:
         figures = simulation_figures(
-            measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run), runner, tick
+            measuring.dataset(examples, runner.bundle, "simulator", run), runner, tick
         )
     _print_figures(figures)
 
@@ -49,7 +48,7 @@ def lymph_node(
     examples, runner = measuring.held_out(manifest, bundle, split, run)
     with measuring.counting() as tick:
         figures = node_mark_figures(
-            measuring.dataset(examples, runner.bundle, Model.LYMPH_NODE, run), runner, tick
+            measuring.dataset(examples, runner.bundle, "lymph_node", run), runner, tick
         )
     _print_figures(figures)
 

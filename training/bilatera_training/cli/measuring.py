@@ -15,8 +15,8 @@ from bilatera.imaging.breast import DETAIL_MM
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
-from bilatera.inference.signatures import Model
 from bilatera.report import words
+from bilatera.stages.common.stage import Scope
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Split, read_manifest
 from bilatera_training.data.record import record_selection, refuse_used
@@ -44,7 +44,7 @@ def held_out(manifest: Path, folder: Path, split: Split, run: Path) -> tuple[lis
     return examples, LocalRunner(bundle, threads=cores())
 
 
-def dataset(examples: Sequence[Example], bundle: Bundle, model: Model, run: Path) -> CachedDataset:
+def dataset(examples: Sequence[Example], bundle: Bundle, model: str, run: Path) -> CachedDataset:
     detail_mm = min(DETAIL_MM, bundle.canvas(model).spacing_mm)
     return CachedDataset(examples, run / "cache", detail_mm=detail_mm, processes=cores())
 
@@ -73,13 +73,17 @@ def score(examples: Sequence[Example], bundle: Bundle, device: Device, title: st
     return exams
 
 
-def report(evaluation: Evaluation, exams: Sequence[ScoredExam], out: Path) -> None:
-    write_report(evaluation, exams, out)
+def report(evaluation: Evaluation, exams: Sequence[ScoredExam], bundle: Bundle, out: Path) -> None:
+    write_report(evaluation, exams, bundle, out)
     for stage, figures in evaluation.stages.items():
         if figures:
             breasts = figures.by_breast
-            counts = f"{breasts.positives} positive and {breasts.negatives} negative breasts"
+            units = "studies" if bundle.stages[stage].declared.scope is Scope.STUDY else "breasts"
+            counts = f"{breasts.positives} positive and {breasts.negatives} negative {units}"
             typer.echo(f"{stage}: AUC {breasts.auc} on {counts}")
+    for stage, classes in evaluation.categories.items():
+        if classes:
+            typer.echo(f"{stage}: quadratic kappa {classes.quadratic_kappa} on {classes.women} women")
     for one in evaluation.comparisons:
         typer.echo(f"{one.stage}: gain over {one.bundle_name} {one.gain}")
     typer.echo(f"Report: {(out / PAGE_FILE).resolve()}\n{RESEARCH_NOTICE}")

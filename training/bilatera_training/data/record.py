@@ -14,6 +14,8 @@ from bilatera_training.data.split import fixed_split
 
 _SELECTION = "selection"
 """The record of the women on whom a run's bundles were compared."""
+_RELEASED_BUNDLE = "1c2290ae2c22aea1a5b57fea1b28acf47dd455c09c3172b90f53bd24dc6ae8a0"
+"""The bundle that 0.3.0 shipped."""
 
 
 class Record(BaseModel, frozen=True):
@@ -38,6 +40,10 @@ class Record(BaseModel, frozen=True):
             if (dataset, woman) in listed or (dataset in self.fixed_split and fixed_split(images) not in free)
         }
 
+    def lacks(self, bundle: Bundle) -> set[str]:
+        """The data sets that the bundle has seen and this record says nothing of."""
+        return datasets_of(bundle) - {*self.women, *self.fixed_split}
+
     def save(self, run: Path, name: str) -> None:
         write_atomically(_path(run, name), self.model_dump_json(indent=1).encode())
 
@@ -52,10 +58,11 @@ class Record(BaseModel, frozen=True):
 
 
 def record_of(bundle: Bundle, run: Path) -> Record:
-    """The shipped bundle needs no file: it was made on the fixed split."""
-    if bundle.sha256 == Bundle.load().sha256:
-        return Record(fixed_split=sorted(_datasets(bundle)))
-    return Record.load(run, bundle.sha256)
+    """The women who made a bundle. A shipped bundle needs no file: it was made on the fixed split."""
+    origin = bundle.manifest.derived_from or bundle.sha256
+    if origin in (_RELEASED_BUNDLE, Bundle.load().sha256):
+        return Record(fixed_split=sorted(datasets_of(bundle)))
+    return Record.load(run, origin)
 
 
 def record_selection(examples: Iterable[Example], run: Path) -> None:
@@ -67,8 +74,7 @@ def refuse_used(
 ) -> None:
     """Women on whom bundles were compared may serve for that again, or for a fit, but give no figure."""
     record = record_of(bundle, run)
-    untold = _datasets(bundle) - {*record.women, *record.fixed_split}
-    if shared := untold & {example.woman_key[0] for example in examples}:
+    if shared := record.lacks(bundle) & {example.woman_key[0] for example in examples}:
         raise InputError(
             f"the bundle has seen women of {min(shared)}, and {_path(run, bundle.sha256)} does not say "
             "which; give --run the folder where it was made"
@@ -84,8 +90,10 @@ def refuse_used(
         )
 
 
-def _datasets(bundle: Bundle) -> set[str]:
-    counts = [bundle.manifest.calibrated_on, *(e.training.women for e in bundle.manifest.models.values())]
+def datasets_of(bundle: Bundle) -> set[str]:
+    """The data sets whose women trained or calibrated a bundle."""
+    trained = [model.training.women for model in bundle.manifest.models.values() if model.training]
+    counts = [bundle.manifest.calibrated_on, *trained]
     return {dataset for by_dataset in counts for dataset in by_dataset}
 
 

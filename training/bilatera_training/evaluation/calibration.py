@@ -2,25 +2,16 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
-from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from bilatera.atomic import write_atomically
-from bilatera.inference.bundle import (
-    MANIFEST_FILE,
-    Bundle,
-    Calibration,
-    StageEntry,
-    Validation,
-    logit,
-    model_path,
-)
-from bilatera.inference.signatures import Model, Stage
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.bundled_stage import BundledStage
+from bilatera.inference.manifest import Calibration, Validation, logit
 from bilatera_training.data.manifest import Example, Label, Nodes, by_woman
 from bilatera_training.evaluation.statistics import Case, Sample
 
@@ -38,7 +29,7 @@ class NotFitted(Exception):
 
 
 def halves(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Deals the women out in turn, so that each half gets its share of each outcome and scanner."""
+    """Split the women in two, in turn, so that each half gets its share of each outcome and scanner."""
 
     def order(images: list[Example]) -> tuple[bool, bool, tuple[str, str], bytes]:
         return (
@@ -81,28 +72,33 @@ def validate(cases: Sequence[Case], threshold: float, *, finding: str, populatio
     )
 
 
-def finding_of(stage: Stage, cancers: Cancers) -> str:
-    """A flag names what it was validated on."""
-    if stage is Stage.OCCULT:
-        return "occult cancer" if cancers is Cancers.OCCULT else "asymmetry"
-    return {Stage.ANOMALY: "anomaly", Stage.LYMPH_NODE: "suspicious node", Stage.LESION: "lesion"}[stage]
+def finding_of(stage: BundledStage, cancers: Cancers) -> str:
+    """What the stage's flag is called: it names what the stage was validated on."""
+    declared = stage.declared
+    if cancers is Cancers.OCCULT and declared.occult_finding:
+        return declared.occult_finding
+    return declared.finding or declared.title.lower()
 
 
-def with_stages(bundle: Bundle, stages: dict[Stage, StageEntry], **changes: object) -> Bundle:
-    """The same models under another manifest, in memory. A stage that is not named is unvalidated."""
-    entries = dict.fromkeys(Stage, StageEntry()) | stages
-    manifest = bundle.manifest.model_copy(update={"stages": entries, **changes})
-    return Bundle(bundle.folder, manifest, hashlib.sha256(manifest.content()).hexdigest())
+def refitted(
+    bundle: Bundle,
+    calibrations: Mapping[str, Calibration],
+    validations: Mapping[str, Validation],
+    **fields: object,
+) -> Bundle:
+    """The same stages in memory, with only these calibrations and validations, bound to its models."""
+    entries = {}
+    for name, stage in bundle.stages.items():
+        if validation := validations.get(name):
+            validation = validation.model_copy(update={"measured_on": stage.binding})
+        entries[name] = stage.entry.model_copy(
+            update={"calibration": calibrations.get(name), "validation": validation}
+        )
+    return bundle.changed(entries, {}, **fields)
 
 
 def women_by_dataset(examples: Sequence[Example]) -> dict[str, int]:
     return dict(Counter(dataset for dataset, _ in by_woman(examples)))
-
-
-def write_bundle(bundle: Bundle, out: Path) -> None:
-    for model in Model:
-        write_atomically(model_path(out, model), bundle.onnx(model))
-    write_atomically(out / MANIFEST_FILE, bundle.manifest.content())
 
 
 def _enough(cases: Sequence[Case], purpose: str) -> Sample:

@@ -10,8 +10,10 @@ from pydantic import BaseModel
 
 from bilatera import RESEARCH_NOTICE, __version__
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.signatures import Stage
+from bilatera.inference.bundled_stage import BundledStage
 from bilatera.report import words
+from bilatera.stages.common.stage import Scope, Stage, Target
+from bilatera_training.evaluation.categories import CategoryFigures, category_figures
 from bilatera_training.evaluation.froc import Froc, froc
 from bilatera_training.evaluation.nodes import NodeFigures, node_figures
 from bilatera_training.evaluation.scoring import ScoredExam, breast_cases
@@ -63,7 +65,7 @@ class Comparison(BaseModel):
 
     bundle_name: str
     bundle_sha256: str
-    stage: Stage
+    stage: str
     other_auc: Estimate
     gain: Estimate
 
@@ -78,47 +80,56 @@ class Evaluation(BaseModel):
     women: int
     studies: dict[str, int]
     """By status."""
-    stages: dict[Stage, StageFigures | None]
+    stages: dict[str, StageFigures | None]
     """None without a scored breast that is labelled negative."""
-    unscored: dict[Stage, list[Unscored]]
+    unscored: dict[str, list[Unscored]]
     nodes: NodeFigures | None
+    categories: dict[str, CategoryFigures | None] = {}
+    """Of the category stages. None without a labelled woman who has a class."""
     comparisons: list[Comparison] = []
 
 
 def evaluation_of(exams: Sequence[ScoredExam], bundle: Bundle, *, for_selection: bool = False) -> Evaluation:
+    scoring = {name: stage for name, stage in bundle.stages.items() if stage.can_flag}
+    classing = {name: stage for name, stage in bundle.stages.items() if not stage.can_flag}
+    of_nodes = [stage.declared for stage in scoring.values() if stage.declared.target is Target.NODES]
     return Evaluation(
         bundle_name=bundle.manifest.name,
         bundle_sha256=bundle.sha256,
         for_selection=for_selection,
         women=len({exam.images[0].woman_key for exam in exams}),
         studies=Counter(words.status(exam.result) for exam in exams),
-        stages={stage: _stage_figures(exams, stage, bundle) for stage in Stage},
-        unscored={stage: _unscored(exams, stage) for stage in Stage},
-        nodes=node_figures([breast for exam in exams for breast in exam.breasts(Stage.LYMPH_NODE)]),
+        stages={name: _stage_figures(exams, stage) for name, stage in scoring.items()},
+        unscored={name: _unscored(exams, stage.declared) for name, stage in scoring.items()},
+        nodes=node_figures([b for stage in of_nodes[:1] for exam in exams for b in exam.breasts(stage)]),
+        categories={name: category_figures(exams, stage.declared) for name, stage in classing.items()},
     )
 
 
 def compared(
     exams: Sequence[ScoredExam], others: Sequence[ScoredExam], other: Bundle
 ) -> Iterator[Comparison]:
-    for stage in Stage:
+    """Compare each stage that both bundles hold."""
+    for name, stage in other.stages.items():
         ours, theirs = (
-            [b.case for exam in scored for b in exam.breasts(stage)] for scored in (exams, others)
+            [b.case for exam in scored for b in exam.units(stage.declared)] for scored in (exams, others)
         )
         if pairs := [(one, two) for one, two in zip(ours, theirs, strict=True) if one and two]:
             first, second = map(Sample, zip(*pairs, strict=True))
             yield Comparison(
                 bundle_name=other.manifest.name,
                 bundle_sha256=other.sha256,
-                stage=stage,
+                stage=name,
                 other_auc=second.auc(),
                 gain=first.auc_over(second),
             )
 
 
-def _stage_figures(exams: Sequence[ScoredExam], stage: Stage, bundle: Bundle) -> StageFigures | None:
+def _stage_figures(exams: Sequence[ScoredExam], bundled: BundledStage) -> StageFigures | None:
+    stage = bundled.declared
     cases = breast_cases(exams, stage)
-    sample, validation = Sample(cases), bundle.manifest.stages[stage].validation
+    sample, validation = Sample(cases), bundled.validation
+    studies = [case for exam in exams if (case := _study_case(exam, stage))]
     if not cases or (sample.positive.all() and not validation):
         return None
     threshold = validation.threshold if validation else sample.threshold(DEFAULT_SPECIFICITY)
@@ -133,13 +144,13 @@ def _stage_figures(exams: Sequence[ScoredExam], stage: Stage, bundle: Bundle) ->
         threshold=threshold,
         threshold_from_bundle=bool(validation),
         by_breast=_figures(cases, threshold),
-        by_study=_figures([case for exam in exams if (case := _study_case(exam, stage))], threshold),
+        by_study=_figures(cases if stage.scope is Scope.STUDY else studies, threshold),
         by_scanner=within(lambda case: " ".join(case.stratum).strip()),
         by_density=within(lambda case: case.density or "not stated"),
         brier=mean((sample.scores - sample.positive) ** 2, sample.women),
         calibration=_bins(sample),
         froc=froc(
-            {image: one for exam in exams for (name, image), one in exam.peaks.items() if name == stage}
+            {image: one for exam in exams for (name, image), one in exam.peaks.items() if name == stage.name}
         ),
     )
 
@@ -188,7 +199,7 @@ def _unscored(exams: Sequence[ScoredExam], stage: Stage) -> list[Unscored]:
     counts = Counter(
         (breast.result.reason.partition(":")[0], breast.positive)
         for exam in exams
-        for breast in exam.breasts(stage)
+        for breast in exam.units(stage)
         if breast.positive is not None and not breast.case
     )
     return [

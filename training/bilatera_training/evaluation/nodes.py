@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 from sklearn.metrics import cohen_kappa_score, confusion_matrix, f1_score, matthews_corrcoef
 
-from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, SUSPICIOUS_NODE
+from bilatera.stages.common.marks import PEAK
 from bilatera_training.data.manifest import Nodes
 from bilatera_training.evaluation.scoring import ScoredBreast
 from bilatera_training.evaluation.statistics import Array, Estimate, estimate, numbered
@@ -29,24 +29,24 @@ class NodeFigures(BaseModel):
 def node_figures(breasts: Sequence[ScoredBreast]) -> NodeFigures | None:
     if not (labelled := [breast for breast in breasts if breast.case]):
         return None
-    rows = [(_called(b), b.image.nodes, *b.image.nodes_by_reader) for b in labelled]
+    rows = [(_predicted(b), b.image.nodes, *b.image.nodes_by_reader) for b in labelled]
     if any(Nodes.NOT_SUSPICIOUS in row for row in rows):
         classes = [Nodes.NOT_SUSPICIOUS, Nodes.SUSPICIOUS]
     else:
         classes = [Nodes.NONE, Nodes.BENIGN, Nodes.SUSPICIOUS]
     ranks = [[classes.index(label) if label in classes else 0 for label in row] for row in rows]
     women = numbered(breast.image.woman_key for breast in labelled)
-    called, truth = np.array([row[:2] for row in ranks]).T
+    predicted, truth = np.array([row[:2] for row in ranks]).T
     read = [number for number, row in enumerate(ranks) if row[2:]]
     ratings = np.array([[ranks[number][0], *ranks[number][2:]] for number in read])
     return NodeFigures(
         classes=classes,
-        confusion=confusion_matrix(truth, called, labels=range(len(classes))).tolist(),
-        macro_f1=_agreement(partial(f1_score, average="macro", zero_division=np.nan), truth, called, women),
-        mcc=_agreement(matthews_corrcoef, truth, called, women),
+        confusion=confusion_matrix(truth, predicted, labels=range(len(classes))).tolist(),
+        macro_f1=agreement(partial(f1_score, average="macro", zero_division=np.nan), truth, predicted, women),
+        mcc=agreement(matthews_corrcoef, truth, predicted, women),
         axillae_with_readers=len(read),
         kappa_by_reader=[
-            _agreement(cohen_kappa_score, one, ratings[:, 0], women[read]) for one in ratings.T[1:]
+            agreement(cohen_kappa_score, one, ratings[:, 0], women[read]) for one in ratings.T[1:]
         ],
         icc=estimate(partial(icc, ratings), women[read]),
     )
@@ -66,15 +66,16 @@ def icc(ratings: Array, weights: Array) -> Array:
     return np.asarray((rows - error) / (rows + (raters - 1) * error + raters * (columns - error) / subjects))
 
 
-def _called(breast: ScoredBreast) -> Nodes:
-    labels = {mark.label for mark in breast.result.marks}
-    if NODE_CLASSES[SUSPICIOUS_NODE] in labels:
-        return Nodes.SUSPICIOUS
-    return Nodes.BENIGN if NODE_CLASSES[BENIGN_NODE] in labels else Nodes.NONE
+def _predicted(breast: ScoredBreast) -> Nodes:
+    marks = [mark for mark in breast.result.marks if mark.label != PEAK]
+    if not marks:
+        return Nodes.NONE
+    return Nodes.BENIGN if all(mark.benign for mark in marks) else Nodes.SUSPICIOUS
 
 
-def _agreement(metric: Callable[..., float], truth: Array, called: Array, women: Array) -> Estimate:
-    pairs, kind = np.unique([truth, called], axis=1, return_inverse=True)
+def agreement(metric: Callable[..., float], truth: Array, predicted: Array, women: Array) -> Estimate:
+    """Estimate one of scikit-learn's metrics on two arrays of classes, resampling by woman."""
+    pairs, kind = np.unique([truth, predicted], axis=1, return_inverse=True)
     members = np.eye(pairs.shape[1])[kind]
 
     def statistic(weights: Array) -> Array:

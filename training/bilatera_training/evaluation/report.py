@@ -7,10 +7,11 @@ import jinja2
 
 from bilatera import RESEARCH_NOTICE
 from bilatera.atomic import write_atomically
-from bilatera.inference.signatures import Stage
+from bilatera.inference.bundle import Bundle
 from bilatera.report import words
 from bilatera.report.pages import TEMPLATES
 from bilatera.report.tables import csv_bytes
+from bilatera.stages.common.stage import Stage
 from bilatera_training.evaluation.figures import Evaluation
 from bilatera_training.evaluation.scoring import ScoredExam
 from bilatera_training.evaluation.statistics import RESAMPLES
@@ -23,20 +24,24 @@ _TEMPLATES = TEMPLATES.overlay(
 )
 
 
-def write_report(evaluation: Evaluation, exams: Sequence[ScoredExam], out: Path) -> None:
-    page = _TEMPLATES.get_template(PAGE_FILE).render(evaluation=evaluation, resamples=RESAMPLES)
-    write_atomically(out / "scores.csv", _scores(exams))
+def write_report(evaluation: Evaluation, exams: Sequence[ScoredExam], bundle: Bundle, out: Path) -> None:
+    stages = {name: stage.declared for name, stage in bundle.stages.items()}
+    page = _TEMPLATES.get_template(PAGE_FILE).render(
+        evaluation=evaluation, stages=stages, resamples=RESAMPLES
+    )
+    write_atomically(out / "scores.csv", _scores(exams, list(stages.values())))
     write_atomically(out / "evaluation.json", evaluation.model_dump_json(indent=1).encode())
     write_atomically(out / PAGE_FILE, page.encode())
 
 
-def _scores(exams: Sequence[ScoredExam]) -> bytes:
+def _scores(exams: Sequence[ScoredExam], declared: Sequence[Stage]) -> bytes:
     rows = []
     for exam in exams:
-        for stages in zip(*map(exam.breasts, Stage), strict=True):
+        for stages in zip(*map(exam.breasts, declared), strict=True):
             image = stages[0].image
             scores = [f"{one.result.score:.6f}" if one.result.HasField("score") else "" for one in stages]
             facts = (image.dataset, image.study, image.side, image.scanner, image.label, image.nodes or "")
             rows.append((*facts, *scores, words.status(exam.result), exam.result.reason, RESEARCH_NOTICE))
-    header = ("dataset", "study", "side", "scanner", "label", "nodes", *Stage, "status", "reason", "notice")
+    names = [stage.name for stage in declared]
+    header = ("dataset", "study", "side", "scanner", "label", "nodes", *names, "status", "reason", "notice")
     return csv_bytes(header, rows)

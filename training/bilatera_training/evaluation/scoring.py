@@ -7,11 +7,11 @@ from bilatera.batch.workers import Models, on_every_core
 from bilatera.imaging.types import Side
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
-from bilatera.inference.signatures import Stage
 from bilatera.pipeline.screen import screen_study
 from bilatera.report import words
 from bilatera.runtime.pool import Crash
-from bilatera.stages.reading import local_peaks
+from bilatera.stages.common.marks import local_peaks
+from bilatera.stages.common.stage import Scope, Stage, Target
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.manifest import Example, Label, Nodes, by_exam
 from bilatera_training.data.studies import alias, study_of
@@ -34,9 +34,19 @@ class ScoredExam:
         for side, image in sorted({image.side: image for image in self.images}.items()):
             found = pb.BreastResult(reason=f"the study's status is {words.status(self.result)}")
             for one in self.result.stages:
-                if one.name == stage:
+                if one.name == stage.name:
                     found = one.left if side is Side.LEFT else one.right
             yield ScoredBreast(image, stage, found)
+
+    def units(self, stage: Stage) -> list["ScoredBreast"]:
+        """What each of the stage's scores is measured on: the breasts, or one that stands for the study.
+
+        A study is positive if either breast is, and negative only if neither has an unknown label.
+        """
+        breasts = list(self.breasts(stage))
+        if stage.scope is Scope.BREAST:
+            return breasts
+        return [max(breasts, key=lambda breast: (False, None, True).index(breast.positive))]
 
 
 @dataclass(frozen=True)
@@ -49,9 +59,11 @@ class ScoredBreast:
     @property
     def positive(self) -> bool | None:
         """None where the manifest does not say what this stage looks for."""
-        if self.stage is Stage.LYMPH_NODE:
+        if self.stage.target is Target.NODES:
             return self.image.nodes is Nodes.SUSPICIOUS if self.image.nodes else None
-        return None if self.image.label is Label.UNKNOWN else self.image.label is Label.CANCER
+        if self.stage.target is not Target.CANCER or self.image.label is Label.UNKNOWN:
+            return None
+        return self.image.label is Label.CANCER
 
     @property
     def case(self) -> Case | None:
@@ -63,13 +75,15 @@ class ScoredBreast:
 
 
 def breast_cases(exams: Sequence[ScoredExam], stage: Stage) -> list[Case]:
-    return [case for exam in exams for breast in exam.breasts(stage) if (case := breast.case)]
+    return [case for exam in exams for breast in exam.units(stage) if (case := breast.case)]
 
 
 def score_exams(
     examples: Sequence[Example], bundle: Bundle, device: Device, on_scored: Callable[[int, int], object]
 ) -> list[ScoredExam]:
-    """In an order that does not depend on the manifest's, so that the intervals do not either."""
+    """Screen labelled exams. They come back in an order that does not depend on the manifest's, so
+    that the intervals do not either.
+    """
     exams, scored = by_exam(examples), []
     for exam, answer in on_every_core(_scored, exams, bundle, device):
         scored.append(_failed(exam, answer.reason) if isinstance(answer, Crash) else answer)
@@ -81,7 +95,7 @@ def score_exams(
 
 def _scored(exam: list[Example], models: Models) -> ScoredExam:
     try:
-        screening = screen_study(study_of(exam), models(), identifiers=True)
+        bundle, screening = models().bundle, screen_study(study_of(exam), models(), identifiers=True)
     except Exception as error:
         return _failed(exam, f"{type(error).__name__}: {error}")
     by_alias = {alias(image): image for image in exam}
@@ -91,7 +105,7 @@ def _scored(exam: list[Example], models: Models) -> ScoredExam:
             (m.score, m.row, m.column) for m in local_peaks(layer, _MOST_PEAKS)
         ]
         for layer in screening.layers
-        if layer.name in (Stage.OCCULT, Stage.ANOMALY, Stage.LESION)
+        if not layer.picture and bundle.stages[layer.name].declared.target is Target.CANCER
     }
     return ScoredExam(exam, screening.result, peaks)
 

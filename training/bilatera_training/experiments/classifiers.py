@@ -6,15 +6,11 @@ from typing import Any
 
 from bilatera.errors import InputError
 from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import Model
-from bilatera.stages import rcdt
-from bilatera.stages.occult import read_occult
-from bilatera.stages.reading import frames_of
-from bilatera.stages.simulate import simulate
+from bilatera.stages.common.reading import Readings
 from bilatera.study.views import ViewChoice
 from bilatera_training.data.manifest import Example, by_woman
 from bilatera_training.experiments.runners import Replaced
-from bilatera_training.experiments.variants import Readings, Variants
+from bilatera_training.experiments.variants import Variants, readings_of
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.occult import OccultRecipe
 from bilatera_training.recipes.recipe import Recipe, Servable
@@ -31,10 +27,7 @@ def classifier_variants(runs: Sequence[Path], examples: Sequence[Example], base:
 
     def variants(choice: ViewChoice) -> Iterator[tuple[str, Readings]]:
         for name, runner in runners.items():
-            simulations = simulate(choice, runner)
-            frames = frames_of(simulations, runner.bundle.canvas(Model.OCCULT), choice)
-            channels = rcdt.compare(choice, frames, simulations)
-            yield name, read_occult(choice, runner, frames=frames, channels=channels)
+            yield name, readings_of("occult", choice, runner)
 
     return variants
 
@@ -46,7 +39,7 @@ def simulator_runners(runs: Sequence[Path], examples: Sequence[Example], base: R
 
 def _unseen(
     kind: type[Recipe[Any]], run: Path, examples: Sequence[Example]
-) -> tuple[dict[Model, Servable], str]:
+) -> tuple[dict[str, Servable], str]:
     """A checkpoint's networks and preset, unless it was given any of these women."""
     recipe, history = checkpoint.load_finished(kind, run)
     if used := by_woman(examples).keys() & {(dataset, woman) for dataset, woman in history.women}:

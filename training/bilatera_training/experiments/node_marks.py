@@ -9,8 +9,7 @@ from bilatera.imaging.axilla import axilla
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import View
 from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import NODE_CLASSES, SUSPICIOUS_NODE, Model
-from bilatera.stages.lymph_node import read_axilla
+from bilatera.stages.lymph_node import NODE_CLASSES, SUSPICIOUS_NODE, read_axilla
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.augment import random_point
 from bilatera_training.data.cached_dataset import CachedDataset
@@ -27,7 +26,7 @@ def node_mark_figures(
     dataset: CachedDataset, runner: Runner, on_view: Callable[[], object]
 ) -> dict[str, Estimate]:
     found: dict[str, list[tuple[float, tuple[str, str]]]] = defaultdict(list)
-    rng, canvas = np.random.default_rng(0), runner.bundle.canvas(Model.LYMPH_NODE)
+    rng, canvas = np.random.default_rng(0), runner.bundle.canvas("lymph_node")
     for example in sorted(dataset.examples, key=lambda e: (e.woman_key, e.path.name)):
         normal, boxes = example.label is Label.NORMAL, example.node_boxes
         if example.view is not View.MLO or (boxes is None and not normal):
@@ -56,7 +55,7 @@ def node_mark_figures(
 
 
 def _marks(frame: Frame, runner: Runner) -> Sequence[pb.Mark]:
-    (outputs,) = runner.run(Model.LYMPH_NODE, [{"image": frame.pixels[None]}])
+    (outputs,) = runner.run("lymph_node", [{"image": frame.pixels[None]}])
     reading = read_axilla(outputs["classes"], frame, "")
     return reading.marks if reading else []
 

@@ -10,11 +10,10 @@ from torch.nn import functional as F
 
 from bilatera.errors import InputError
 from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import Model
-from bilatera.stages.anomaly import read_anomaly
+from bilatera.stages.common.reading import Readings
 from bilatera.study.views import ViewChoice
 from bilatera_training.experiments.runners import Replaced
-from bilatera_training.experiments.variants import Readings, Variants
+from bilatera_training.experiments.variants import Variants, readings_of
 from bilatera_training.networks.detectors import CELL, strongest_cells
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.anomaly import AnomalyRecipe
@@ -25,9 +24,9 @@ def recipe_behind(runner: Runner, run: Path) -> AnomalyRecipe:
     """A bundle serves nine seeds from its encoder, so any other use of StyleGAN2 needs the checkpoint."""
     recipe, _ = checkpoint.load_finished(AnomalyRecipe, run)
     recipe.average_projector = with_rounded_weights(recipe.average_projector)
-    canvas = runner.bundle.canvas(Model.PROJECTOR)
+    canvas = runner.bundle.canvas("projector")
     probe = torch.linspace(0.8, 0, canvas.columns).expand(1, 1, *canvas.shape)
-    served = torch.from_numpy(runner.run(Model.PROJECTOR, [{"image": probe[0].numpy()}])[0]["projection"])
+    served = torch.from_numpy(runner.run("projector", [{"image": probe[0].numpy()}])[0]["projection"])
     if (
         recipe.preset.generator_canvas != canvas
         or (recipe.average_projector(probe) - served).abs().max() > 1e-3
@@ -46,14 +45,14 @@ def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
     }
 
     def variants(choice: ViewChoice) -> Iterator[tuple[str, Readings]]:
-        def read(networks: dict[Model, Callable[..., Tensor | tuple[Tensor, ...]]]) -> Readings:
-            return read_anomaly(choice, Replaced(runner, runner.bundle, networks))
+        def read(networks: dict[str, Callable[..., Tensor | tuple[Tensor, ...]]]) -> Readings:
+            return readings_of("anomaly", choice, Replaced(runner, runner.bundle, networks))
 
         for name, way in ways.items():
             project = _remembered(way)
-            yield f"Head: {name}", read({Model.PROJECTOR: project})
-            yield f"Difference: {name}", read({Model.PROJECTOR: project, Model.ANOMALY: _difference})
-        yield "Head: the image as its own projection", read({Model.PROJECTOR: torch.clone})
+            yield f"Head: {name}", read({"projector": project})
+            yield f"Difference: {name}", read({"projector": project, "anomaly": _difference})
+        yield "Head: the image as its own projection", read({"projector": torch.clone})
 
     return variants
 

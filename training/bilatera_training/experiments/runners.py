@@ -9,7 +9,6 @@ from torch import Tensor
 
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Runner, Tensors
-from bilatera.inference.signatures import SIGNATURES, Model
 from bilatera_training.recipes.recipe import Servable
 
 
@@ -17,10 +16,10 @@ from bilatera_training.recipes.recipe import Servable
 class Replaced:
     runner: Runner
     bundle: Bundle
-    networks: Mapping[Model, Callable[..., Tensor | tuple[Tensor, ...]]]
+    networks: Mapping[str, Callable[..., Tensor | tuple[Tensor, ...]]]
 
     @classmethod
-    def of(cls, runner: Runner, servables: Mapping[Model, Servable]) -> "Replaced":
+    def of(cls, runner: Runner, servables: Mapping[str, Servable]) -> "Replaced":
         models = runner.bundle.manifest.models
         changed = {
             model: models[model].model_copy(update={"canvas": one.canvas, "cell": one.cell})
@@ -30,10 +29,10 @@ class Replaced:
         networks = {model: one.network.eval() for model, one in servables.items()}
         return cls(runner, replace(runner.bundle, manifest=manifest), networks)
 
-    def run(self, model: Model, examples: Sequence[Tensors]) -> list[Tensors]:
+    def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
         if model not in self.networks:
             return self.runner.run(model, examples)
-        names, results = SIGNATURES[model], list[Tensors]()
+        names, results = self.bundle.manifest.models[model], list[Tensors]()
         for example in examples:
             with torch.no_grad():
                 outputs = self.networks[model](

@@ -10,7 +10,6 @@ from skimage.metrics import structural_similarity
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Mask
 from bilatera.inference.runner import Runner
-from bilatera.inference.signatures import Model
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.evaluation.statistics import Estimate, estimate, mean, numbered
 
@@ -27,7 +26,7 @@ def simulation_figures(
     """Each breast of a pair without cancer is simulated in turn. Likeness counts inside either outline."""
     likeness, women, powers, patch_women = [], [], [], []
     for woman, source, target in _pairs(dataset, runner):
-        simulated = runner.run(Model.SIMULATOR, [{"image": source.pixels[None]}])[0]["simulated"][0]
+        simulated = runner.run("simulator", [{"image": source.pixels[None]}])[0]["simulated"][0]
         inside = source.mask | target.mask
         likeness.append([_likeness(image, target.pixels, inside) for image in (source.pixels, simulated)])
         women.append(woman)
@@ -61,7 +60,7 @@ def _geometric_mean(logs: Image, women: list[tuple[str, str]]) -> Estimate:
 def _pairs(dataset: CachedDataset, runner: Runner) -> Iterator[tuple[tuple[str, str], Frame, Frame]]:
     for source, target in dataset.pairs():
         if source.label.clear and target.label.clear:
-            first, second = dataset.frames([source, target], runner.bundle.canvas(Model.SIMULATOR))
+            first, second = dataset.frames([source, target], runner.bundle.canvas("simulator"))
             yield source.woman_key, first, second
 
 

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from bilatera.errors import InputError
-from bilatera.imaging.types import Side
+from bilatera.inference.runner import Runner, model_set
 from bilatera.intake.load import load_study
-from bilatera.stages.reading import NotAssessable, Reading
+from bilatera.pipeline.running import StageRun
+from bilatera.stages import declared_stage
+from bilatera.stages.common.reading import Reading, Readings
 from bilatera.study.views import ViewChoice
 from bilatera_training.data.manifest import Example, Label, by_exam
 from bilatera_training.data.studies import study_of
 from bilatera_training.evaluation.statistics import Case, Estimate, Sample
 
-Readings = Mapping[Side, Reading | NotAssessable]
 Variants = Callable[[ViewChoice], Iterable[tuple[str, Readings]]]
 
 
@@ -22,6 +23,11 @@ class Compared(NamedTuple):
     negatives: int
     auc: Estimate
     less_first: Estimate
+
+
+def readings_of(stage: str, choice: ViewChoice, runner: Runner) -> Readings:
+    """Run one stage of the runner's bundle as serving does, with no calibration."""
+    return StageRun(declared_stage(stage), model_set(runner)).read(choice).readings
 
 
 def score_variants(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bilatera.inference.signatures import NODE_CLASSES
+from bilatera.stages.lymph_node import NODE_CLASSES
 
 ConvLayer = tuple[int, int, int]
 """Channels, kernel size and stride."""

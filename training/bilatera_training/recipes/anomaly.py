@@ -13,7 +13,6 @@ from torch.nn import functional as F
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
-from bilatera.inference.signatures import Model
 from bilatera_training.data.augment import Augmentation, pick
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Label, Split
@@ -115,11 +114,11 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
         ema_update(self.average_projector, self.projector, 0.95)
         return losses
 
-    def servables(self) -> dict[Model, Servable]:
+    def servables(self) -> dict[str, Servable]:
         canvas, small = self.preset.canvas, self.preset.generator_canvas
         return {
-            Model.PROJECTOR: Servable(self.average_projector, small, ((1, *small.shape),)),
-            Model.ANOMALY: Servable(self.average_head, canvas, ((1, *canvas.shape), (1, *small.shape)), CELL),
+            "projector": Servable(self.average_projector, small, ((1, *small.shape),)),
+            "anomaly": Servable(self.average_head, canvas, ((1, *canvas.shape), (1, *small.shape)), CELL),
         }
 
     def _adversarial_step(

@@ -16,25 +16,17 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from bilatera.atomic import write_atomically
-from bilatera.errors import BundleError
+from bilatera.errors import BundleError, InputError
 from bilatera.imaging.breast import find_breast
 from bilatera.imaging.phantom import FIELD_MM, phantom_view
 from bilatera.imaging.types import Side, View
-from bilatera.inference.bundle import (
-    MANIFEST_FILE,
-    Bundle,
-    Manifest,
-    ModelEntry,
-    StageEntry,
-    Training,
-    model_path,
-)
+from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import open_session
-from bilatera.inference.signatures import SIGNATURES, Model, Stage
-from bilatera_training.data.record import Record
+from bilatera.inference.manifest import Manifest, ModelEntry, StageEntry, Training
+from bilatera.stages import declared_models, declared_names, declared_stage
+from bilatera_training.data.record import Record, record_of
 from bilatera_training.recipes import checkpoint
-from bilatera_training.recipes.catalogue import RECIPES
+from bilatera_training.recipes.catalogue import recipe_of
 from bilatera_training.recipes.recipe import Network, Servable
 
 TOLERANCE = 1e-3
@@ -42,35 +34,76 @@ TOLERANCE = 1e-3
 _LARGE = 100_000
 
 
-def export_bundle(run: Path, out: Path, *, name: str, licence: str, report: Callable[[str], object]) -> None:
-    """Nothing is written until every model has passed its check. Every stage starts unvalidated."""
-    trained = [checkpoint.load_finished(kind, run) for kind in RECIPES.values()]
-    files, entries = {}, {}
+def export_bundle(
+    run: Path,
+    out: Path,
+    *,
+    stages: Sequence[str] = (),
+    base: Bundle | None = None,
+    name: str,
+    licence: str,
+    report: Callable[[str], object],
+) -> None:
+    """Export some stages, or all that the run has trained, as a bundle or into a copy of `base`.
+
+    Nothing is written until every model has passed its check. An exported stage starts unvalidated, and the
+    other stages of `base` stay as they are.
+    """
+    if unknown := set(stages) - set(declared_names()):
+        raise InputError(f"no stage is called {min(unknown)}; name some of {', '.join(declared_names())}")
+    declared = [declared_stage(stage) for stage in stages or _trained_stages(run)]
+    kinds = dict.fromkeys(recipe_of(model, stage.name) for stage in declared for model in stage.models)
+    trained = [checkpoint.load_finished(kind, run) for kind in kinds]
+    files, models = {}, {}
     for recipe, history in trained:
-        training = Training(
-            preset=history.preset,
-            seed=history.seed,
-            steps=history.steps,
-            minutes=round(history.seconds / 60, 1),
-            women=Counter(dataset for dataset, _ in history.women),
-        )
         for model, servable in recipe.servables().items():
             files[model], outputs, error = to_onnx(model, servable)
-            entries[model] = ModelEntry(
+            inputs = declared_models()[model].models[model].inputs
+            models[model] = ModelEntry(
                 sha256=hashlib.sha256(files[model]).hexdigest(),
                 canvas=servable.canvas,
-                inputs=dict(zip(SIGNATURES[model].inputs, servable.input_shapes, strict=True)),
+                inputs=dict(zip(inputs, servable.input_shapes, strict=True)),
                 outputs=outputs,
-                training=training,
+                training=_training(history),
                 cell=servable.cell,
             )
             report(f"{model}: {len(files[model]) / 1e6:.1f} MB, within {error:.1e} of torch")
-    manifest = Manifest(name=name, licence=licence, models=entries, stages=dict.fromkeys(Stage, StageEntry()))
-    for model, content in files.items():
-        write_atomically(model_path(out, model), content)
-    write_atomically(out / MANIFEST_FILE, manifest.content())
-    women = [woman for _, history in trained for woman in history.women]
-    Record().with_women(women).save(run, Bundle.load(out).sha256)
+    entries = {
+        stage.name: StageEntry(preprocessing=stage.preprocessing, licence=licence) for stage in declared
+    }
+    women, record = [woman for _, history in trained for woman in history.women], Record()
+    if base:
+        made = base.changed(base.manifest.stages | entries, models, name=name, derived_from=None)
+        record = record_of(base, run)
+        # A list of the new women alone would pass for all of a data set's.
+        unlisted = record.lacks(base)
+        women = [woman for woman in women if woman[0] not in unlisted]
+    else:
+        made = Bundle.of(Manifest(name=name, licence=licence, models=models, stages=entries), out)
+    made.write(out, files)
+    record.with_women(women).save(run, made.sha256)
+
+
+def _trained_stages(run: Path) -> list[str]:
+    """The stages that have a checkpoint in the run, in the shipped bundle's order."""
+    found = [
+        name
+        for name in dict.fromkeys([*Bundle.load().stages, *declared_names()])
+        if checkpoint.checkpoint_path(run, name.replace("_", "-")).exists()
+    ]
+    if not found:
+        raise InputError(f"{run} holds no stage's checkpoint; run `bilatera train` first")
+    return found
+
+
+def _training(history: checkpoint.History) -> Training:
+    return Training(
+        preset=history.preset,
+        seed=history.seed,
+        steps=history.steps,
+        minutes=round(history.seconds / 60, 1),
+        women=Counter(dataset for dataset, _ in history.women),
+    )
 
 
 def with_rounded_weights(network: Network) -> Network:
@@ -95,9 +128,9 @@ def _in_steps(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[n
     return np.rint(weights / scales).astype(np.int8), scales
 
 
-def to_onnx(model: Model, servable: Servable) -> tuple[bytes, dict[str, tuple[int, ...]], float]:
+def to_onnx(model: str, servable: Servable) -> tuple[bytes, dict[str, tuple[int, ...]], float]:
     """The file, its outputs' shapes, and its largest difference from torch."""
-    network, signature = with_rounded_weights(servable.network), SIGNATURES[model]
+    network, signature = with_rounded_weights(servable.network), declared_models()[model].models[model]
     probes = _probes(servable)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

@@ -16,7 +16,6 @@ from torch.nn import functional as F
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import View
-from bilatera.inference.signatures import Model
 from bilatera_training.data.augment import Augmentation, pick, sheared
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.lesions import cut_real_masses
@@ -100,9 +99,9 @@ class LesionRecipe(Recipe[LesionPreset]):
         self.network.small.train(not real)
         return self._learn("small", rng, real=real, rate=2e-4 * warm_cosine(progress), decay=0.997)
 
-    def servables(self) -> dict[Model, Servable]:
+    def servables(self) -> dict[str, Servable]:
         canvas = self.preset.canvas
-        return {Model.LESION: Servable(self.average, canvas, ((1, *canvas.shape),), CELL)}
+        return {"lesion": Servable(self.average, canvas, ((1, *canvas.shape),), CELL)}
 
     def _learn(self, name: str, rng: Generator, *, real: bool, rate: float, decay: float) -> dict[str, float]:
         detector = self.network.get_submodule(name)

@@ -12,7 +12,7 @@ from bilatera.errors import InputError
 from bilatera.imaging.axilla import axilla, nipple
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image, Mask, View
-from bilatera.inference.signatures import BENIGN_NODE, SUSPICIOUS_NODE, TISSUE, Model
+from bilatera.stages.lymph_node import BENIGN_NODE, SUSPICIOUS_NODE, TISSUE
 from bilatera_training.data.augment import Augmentation, blurred, crop, pick, random_point
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import BoxKind, Nodes, Split
@@ -89,9 +89,9 @@ class NodeRecipe(Recipe[NodePreset]):
         ema_update(self.average, self.classifier, 0.99)
         return {"windows": value}
 
-    def servables(self) -> dict[Model, Servable]:
+    def servables(self) -> dict[str, Servable]:
         canvas = self.preset.canvas
-        return {Model.LYMPH_NODE: Servable(self.average, canvas, ((1, *canvas.shape),), self.average.stride)}
+        return {"lymph_node": Servable(self.average, canvas, ((1, *canvas.shape),), self.average.stride)}
 
     def _crops(self, rng: Generator) -> list[tuple[Image, Image]]:
         """Around a real node and inserted ones, in the untouched axilla, and at the nipple or elsewhere."""

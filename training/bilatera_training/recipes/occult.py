@@ -11,10 +11,8 @@ from torch import Tensor
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas, Frame
-from bilatera.imaging.rcdt import Projections
+from bilatera.imaging.rcdt import AGAINST_OTHER, AGAINST_SIMULATED, IMAGE, Projections, fused_channels
 from bilatera.imaging.types import Image, Side, View
-from bilatera.inference.signatures import Model
-from bilatera.stages.rcdt import AGAINST_OTHER, AGAINST_SIMULATED, IMAGE, fused_channels
 from bilatera_training.data.augment import Augmentation, pick
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.cases import Case, Cases, Views
@@ -96,7 +94,7 @@ class OccultRecipe(Recipe[OccultPreset]):
     def prepare(self, dataset: CachedDataset, run: Path) -> None:
         self.dataset = dataset
         # A Servable is no module, so the simulator stays out of this model's checkpoint.
-        self.simulator = checkpoint.load(SimulatorRecipe, run, self.device)[0].servables()[Model.SIMULATOR]
+        self.simulator = checkpoint.load(SimulatorRecipe, run, self.device)[0].servables()["simulator"]
         self.real_masses = cut_real_masses(dataset, self.preset.canvas)
         exams = dataset.exams()
         women = sorted(by_woman(dataset.examples))
@@ -128,9 +126,9 @@ class OccultRecipe(Recipe[OccultPreset]):
         ema_update(self.average, self.classifier, 0.98 if progress < _PATCH_PHASE else 0.99)
         return {"breasts" if whole else "patches": value}
 
-    def servables(self) -> dict[Model, Servable]:
+    def servables(self) -> dict[str, Servable]:
         channels = (3, *self.preset.canvas.shape)
-        return {Model.OCCULT: Servable(self.average, self.preset.canvas, (channels, channels, (2,)))}
+        return {"occult": Servable(self.average, self.preset.canvas, (channels, channels, (2,)))}
 
     def _patch_loss(self, rng: Generator) -> Tensor:
         patches, view = [], pick(sorted({view for case in self.cases.normal for view in case.views}), rng)

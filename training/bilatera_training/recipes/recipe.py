@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from bilatera.imaging.frame import Canvas
-from bilatera.inference.signatures import Model
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
 from bilatera_training.recipes import ranks
@@ -66,7 +65,7 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
         """Learn from one batch and return its losses. `progress` runs from 0 to 1 over the budget."""
 
     @abstractmethod
-    def servables(self) -> dict[Model, Servable]: ...
+    def servables(self) -> dict[str, Servable]: ...
 
     @property
     def device(self) -> torch.device:

@@ -9,7 +9,6 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bilatera.inference.signatures import Model
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
 from bilatera_training.networks.stylegan2 import Discriminator, Mapping, Synthesis
@@ -89,7 +88,7 @@ class SamplerRecipe(Recipe[SamplerPreset]):
         ema_update(self.average, self.generator, 0.99 if progress > 0.1 else 0.5)
         return losses
 
-    def servables(self) -> dict[Model, Servable]:
+    def servables(self) -> dict[str, Servable]:
         return {}
 
     @torch.no_grad()

@@ -11,7 +11,6 @@ from torchmetrics.functional.image import structural_similarity_index_measure
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
-from bilatera.inference.signatures import Model
 from bilatera_training.data.augment import Augmentation, pick
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split
@@ -97,10 +96,10 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
         ema_update(self.average, self.generator, 0.98)
         return losses | {"l1": distance.item()}
 
-    def servables(self) -> dict[Model, Servable]:
+    def servables(self) -> dict[str, Servable]:
         canvas = self.preset.canvas
         clamped = nn.Sequential(self.average, nn.Hardtanh(0, 1))
-        return {Model.SIMULATOR: Servable(clamped, canvas, ((1, *canvas.shape),))}
+        return {"simulator": Servable(clamped, canvas, ((1, *canvas.shape),))}
 
 
 def _unlikeness(simulated: Tensor, target: Tensor) -> Tensor:

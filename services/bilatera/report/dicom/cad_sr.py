@@ -1,6 +1,7 @@
 """The Mammography CAD SR (PS3.16 TID 4000), which breast workstations read."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from pydicom.dataset import Dataset
 from pydicom.sr.codedict import codes
@@ -8,7 +9,6 @@ from pydicom.sr.coding import Code
 from pydicom.uid import MammographyCADSRStorage
 
 from bilatera import RESEARCH_NOTICE
-from bilatera.inference.signatures import Stage
 from bilatera.report.dicom import concepts, statements
 from bilatera.report.dicom.instance import Subject, item, new_document, reference
 from bilatera.report.dicom.revision import Kind
@@ -76,23 +76,16 @@ def _summary(subject: Subject) -> Dataset:
 
 def _impression(subject: Subject, verdict: Verdict) -> Dataset:
     """TID 4003, with a TID 4006 for each mark."""
-    name, intent = f"Bilatera {verdict.stage}", _DCM.PresentationRequiredRenderingDeviceIsExpectedToPresent
+    name, intent = verdict.algorithm, _DCM.PresentationRequiredRenderingDeviceIsExpectedToPresent
     findings = [
         _code(
             _CONTAINS,
             _DCM.SingleImageFinding,
-            concepts.FINDINGS[verdict.stage],
+            concepts.finding(verdict.stage),
             [
                 _code(_MODIFIER, _DCM.RenderingIntent, intent),
                 *_algorithm(_PROPERTIES, subject.result, name),
-                _node(
-                    _PROPERTIES,
-                    "SCOORD",
-                    _DCM.Center,
-                    [_pointer("SELECTED FROM", subject, image)],
-                    GraphicType="POINT",
-                    GraphicData=concepts.point(mark),
-                ),
+                *_geometry(subject, image, mark),
             ],
         )
         for mark in verdict.marks
@@ -110,18 +103,35 @@ def _impression(subject: Subject, verdict: Verdict) -> Dataset:
     )
 
 
+def _geometry(subject: Subject, image: Dataset, mark: pb.Mark) -> Iterator[Dataset]:
+    """TID 4021."""
+    shapes = (
+        (_DCM.Center, "POINT", [concepts.point(mark)]),
+        (_DCM.Outline, "POLYLINE", concepts.outline(mark)),
+    )
+    for name, kind, points in shapes:
+        if points:
+            source, data = _pointer("SELECTED FROM", subject, image), list(chain(*points))
+            yield _node(_PROPERTIES, "SCOORD", name, [source], GraphicType=kind, GraphicData=data)
+
+
 def _detections(subject: Subject) -> Dataset:
-    """TID 4015. The template knows only success and failure, so a stage that makes no call has failed."""
-    result = subject.result
+    """TID 4015, of the validated stages. The template knows only success and failure.
+
+    Where no stage is validated, all are listed as failed, so that the study cannot be taken for normal.
+    """
+    result, verdicts = subject.result, statements.verdicts(subject.result)
+    verdicts = [verdict for verdict in verdicts if verdict.validation.finding] or verdicts
     succeeded: list[Dataset] = []
     failed: list[Dataset] = []
-    for verdict in statements.verdicts(result):
+    for verdict in verdicts:
         remark = f"{verdict.title}: {verdict.finding}"
         (succeeded if verdict.succeeded else failed).append(
-            _detection(subject, verdict.stage, remark, subject.images_of(verdict))
+            _detection(subject, verdict, remark, subject.images_of(verdict))
         )
     if not failed and not statements.is_complete(result):
-        failed.append(_detection(subject, Stage.OCCULT, statements.plain(f"Partial: {result.reason}"), []))
+        gap = result.reason or "no validated stage reads the breasts' tissue"
+        failed.append(_detection(subject, verdicts[0], statements.plain(f"Partial: {gap}"), []))
     outcome = _DCM.Failed if not succeeded else _DCM.PartiallySucceeded if failed else _DCM.Succeeded
     lists = ((_DCM.SuccessfulDetections, succeeded), (_DCM.FailedDetections, failed))
     return _code(
@@ -132,14 +142,14 @@ def _detections(subject: Subject) -> Dataset:
     )
 
 
-def _detection(subject: Subject, stage: Stage, remark: str, images: list[Dataset]) -> Dataset:
+def _detection(subject: Subject, verdict: Verdict, remark: str, images: list[Dataset]) -> Dataset:
     """TID 4017, which must name images even where the stage could read none."""
     details = [
-        *_algorithm(_PROPERTIES, subject.result, f"Bilatera {stage}"),
+        *_algorithm(_PROPERTIES, subject.result, verdict.algorithm),
         _text(_PROPERTIES, _DCM.AlgorithmParameters, remark),
         *(_pointer(_PROPERTIES, subject, image) for image in images or subject.images.values()),
     ]
-    return _code(_CONTAINS, _DCM.DetectionPerformed, concepts.FINDINGS[stage], details)
+    return _code(_CONTAINS, _DCM.DetectionPerformed, concepts.finding(verdict.stage), details)
 
 
 def _algorithm(relationship: str, result: pb.StudyResult, name: str) -> list[Dataset]:

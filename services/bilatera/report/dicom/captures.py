@@ -18,7 +18,7 @@ from bilatera.report.dicom import statements
 from bilatera.report.dicom.instance import Subject, item, new_instance, reference
 from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
-from bilatera.report.panels import OVERLAY_COLOURS
+from bilatera.report.panels import stage_colours
 from bilatera.v1 import result_pb2 as pb
 
 Picture = NDArray[np.uint8]
@@ -42,7 +42,7 @@ def captures(
         if maps:
             picture = _grey(read_image(record))
             for verdict, name in maps:
-                _tint(picture, read_map(name), OVERLAY_COLOURS[verdict.stage])
+                _tint(picture, read_map(name), stage_colours(subject.result)[verdict.stage.name])
             overlay = _capture(subject, number, _annotated(picture, subject, record, [v for v, _ in maps]))
             overlay.ImageLaterality = record.id[0]
             if source := subject.image(record.id):
@@ -106,14 +106,20 @@ def _annotated(
     page = PIL.Image.fromarray(picture)
     draw, size = ImageDraw.Draw(page), max(9, columns // 56)
     down, across = _RING_MM / record.row_spacing_mm, _RING_MM / record.column_spacing_mm
+    colours = stage_colours(subject.result)
     for verdict in verdicts:
         for mark in verdict.marks:
-            if mark.image_id == record.id:
+            colour, width = colours[verdict.stage.name], max(2, size // 8)
+            if mark.image_id == record.id and mark.outline:
+                draw.polygon(
+                    [(point.column, point.row) for point in mark.outline], outline=colour, width=width
+                )
+            elif mark.image_id == record.id:
                 box = (mark.column - across, mark.row - down, mark.column + across, mark.row + down)
-                draw.ellipse(box, outline=OVERLAY_COLOURS[verdict.stage], width=max(2, size // 8))
+                draw.ellipse(box, outline=colour, width=width)
     legend = [
         (record.id, _WHITE),
-        *((f"{v.title}: {v.finding.partition(' (')[0]}", OVERLAY_COLOURS[v.stage]) for v in verdicts),
+        *((f"{v.title}: {v.finding.partition(' (')[0]}", colours[v.stage.name]) for v in verdicts),
         (statements.provenance(subject.result), _WHITE),
         (RESEARCH_NOTICE, _YELLOW),
     ]

@@ -2,17 +2,8 @@
 
 from pydicom.sr.coding import Code
 
-from bilatera.inference.signatures import Stage
 from bilatera.v1 import result_pb2 as pb
 
-_DENSITY = Code("129793001", "SCT", "Mammography breast density")
-
-FINDINGS = {
-    Stage.OCCULT: _DENSITY,
-    Stage.ANOMALY: _DENSITY,
-    Stage.LESION: _DENSITY,
-    Stage.LYMPH_NODE: Code("127189005", "SCT", "Axillary adenopathy"),
-}
 BREASTS = {
     pb.SIDE_LEFT: Code("80248007", "SCT", "Left breast"),
     pb.SIDE_RIGHT: Code("73056007", "SCT", "Right breast"),
@@ -23,6 +14,15 @@ VIEWS = {
 }
 
 
-def point(mark: pb.Mark) -> list[float]:
-    """A SCOORD gives the column first, and counts from the corner of the first pixel (PS3.3 C.18.6)."""
+def finding(stage: pb.StageDescription) -> Code:
+    return Code(stage.code.value, stage.code.scheme, stage.code.meaning)
+
+
+def point(mark: pb.Mark | pb.Point) -> list[float]:
+    """A place for a SCOORD: the column first, counted from the first pixel's corner (PS3.3 C.18.6)."""
     return [mark.column + 0.5, mark.row + 0.5]
+
+
+def outline(mark: pb.Mark) -> list[list[float]]:
+    """A mark's outline as a closed POLYLINE, which ends at its first point. Empty if it has none."""
+    return [point(corner) for corner in (*mark.outline, *mark.outline[:1])]

@@ -16,6 +16,7 @@ from bilatera.dicom.dataset import text
 from bilatera.dicom.kind import OWN_MANUFACTURER
 from bilatera.report.dicom import statements
 from bilatera.report.dicom.revision import Kind, Revision
+from bilatera.study.stages import images_read
 from bilatera.v1 import result_pb2 as pb
 
 IDENTIFYING = (
@@ -52,7 +53,7 @@ class Subject:
         return self.images.get(record.sop_instance_uid)
 
     def images_of(self, verdict: statements.Verdict) -> list[Dataset]:
-        return [image for record in verdict.breast.maps if (image := self.image(record.image_id))]
+        return [image for name in images_read(verdict.breast) if (image := self.image(name))]
 
 
 def item(**attributes: object) -> Dataset:

@@ -19,7 +19,11 @@ from bilatera.study.study import derived_uid
 from bilatera.v1 import result_pb2 as pb
 
 _SCHEME = "99BILATERA"
-_LATERALITIES = {pb.SIDE_LEFT: codes.SCT.Left, pb.SIDE_RIGHT: codes.SCT.Right}
+_LATERALITIES = {
+    pb.SIDE_LEFT: codes.SCT.Left,
+    pb.SIDE_RIGHT: codes.SCT.Right,
+    pb.SIDE_UNSPECIFIED: codes.SCT.Bilateral,
+}
 
 
 def measurement_report(subject: Subject) -> Dataset:
@@ -58,19 +62,27 @@ def _groups(
     """One for the breast (TID 1501), then one for each mark (TID 1410)."""
     breast, result = verdict.breast, subject.result
     algorithm = sr.AlgorithmIdentification(
-        f"Bilatera {verdict.stage}",
+        verdict.algorithm,
         result.software_version,
         parameters=[f"Bundle {statements.bundle_name(result)}", RESEARCH_NOTICE],
     )
     site = [sr.FindingSite(codes.SCT.Breast, laterality=_LATERALITIES[verdict.side])]
     call = ("flagged" if breast.flagged else "not flagged") if verdict.succeeded else words.standing(breast)
     score = _term("score") if verdict.succeeded else _term("raw score", "Unvalidated score")
+    measurements = [sr.Measurement(_term(one.name), one.value, codes.UCUM.NoUnits) for one in breast.values]
+    if breast.HasField("score"):
+        measurements.insert(0, sr.Measurement(score, breast.score, codes.UCUM.NoUnits))
+    evaluations = [sr.QualitativeEvaluation(_term("call"), _term(call))]
+    if breast.category:
+        evaluations.append(
+            sr.QualitativeEvaluation(_term("category"), _term(breast.category, breast.category))
+        )
     yield sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(subject.uid(verdict.title), verdict.title),
         algorithm_id=algorithm,
         finding_sites=site,
-        measurements=[sr.Measurement(score, breast.score, codes.UCUM.NoUnits)] * breast.HasField("score"),
-        qualitative_evaluations=[sr.QualitativeEvaluation(_term("call"), _term(call))],
+        measurements=measurements,
+        qualitative_evaluations=evaluations,
         source_images=[
             sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)
             for image in subject.images_of(verdict)
@@ -81,11 +93,11 @@ def _groups(
             yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(
                 sr.TrackingIdentifier(subject.uid(verdict.title, number), f"{verdict.title}, mark {number}"),
                 referenced_region=sr.ImageRegion(
-                    "POINT",
-                    np.array([concepts.point(mark)]),
+                    "POLYLINE" if mark.outline else "POINT",
+                    np.array(concepts.outline(mark) or [concepts.point(mark)]),
                     sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID),
                 ),
-                finding_type=concepts.FINDINGS[verdict.stage],
+                finding_type=concepts.finding(verdict.stage),
                 algorithm_id=algorithm,
                 finding_sites=site,
                 measurements=[sr.Measurement(_term("map value"), mark.score, codes.UCUM.NoUnits)],

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 from bilatera import RESEARCH_NOTICE
-from bilatera.inference.signatures import BENIGN_NODE, NODE_CLASSES, Stage
 from bilatera.report import words
 from bilatera.report.dicom.revision import Kind, Revision
+from bilatera.study.stages import by_side, descriptions, is_benign, reads_both_breasts
 from bilatera.v1 import result_pb2 as pb
-
-SIDE_NAMES = {pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
 
 _NOT_NORMAL = "This is not a normal result."
 
@@ -17,8 +15,9 @@ _NOT_NORMAL = "This is not a normal result."
 class Verdict:
     """What one stage made of one breast."""
 
-    stage: Stage
+    stage: pb.StageDescription
     side: pb.Side
+    """Unspecified for a stage that scores the whole study."""
     breast: pb.BreastResult
     validation: pb.Validation
 
@@ -28,32 +27,42 @@ class Verdict:
 
     @property
     def marks(self) -> list[pb.Mark]:
-        """A viewer shows any mark as a finding, so only a flag has them."""
+        """The marks of a flag. There are no others, since a viewer shows any mark as a finding."""
         found = self.breast.marks if self.succeeded and self.breast.flagged else ()
-        return [mark for mark in found if mark.label != NODE_CLASSES[BENIGN_NODE]]
+        return [mark for mark in found if not is_benign(mark)]
 
     @property
     def title(self) -> str:
-        return f"{words.STAGE_TITLES[self.stage]}, {SIDE_NAMES[self.side]} breast"
+        subject = f"{words.SIDE_NAMES[self.side]} breast" if self.side else "whole study"
+        return plain(f"{self.stage.title}, {subject}")
+
+    @property
+    def algorithm(self) -> str:
+        return f"Bilatera {self.stage.name}"
 
     @property
     def finding(self) -> str:
         if not self.breast.HasField("score"):
             return plain(f"not assessable: {self.breast.reason}")
+        if self.breast.category:
+            return plain(f"{self.breast.category} (value {self.breast.score:.3f}; no call is made)")
         if not self.succeeded:
             return f"unvalidated, so no call is made (score {self.breast.score:.3f})"
-        call = f"FLAGGED for {self.validation.finding}" if self.breast.flagged else "not flagged"
-        return plain(f"{call} (score {self.breast.score:.3f}, threshold {self.validation.threshold:.3f})")
+        prediction = f"FLAGGED for {self.validation.finding}" if self.breast.flagged else "not flagged"
+        return plain(
+            f"{prediction} (score {self.breast.score:.3f}, threshold {self.validation.threshold:.3f})"
+        )
 
 
 def verdicts(result: pb.StudyResult) -> list[Verdict]:
     """Every stage on both breasts, even for a study that was not screened."""
     unread = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason="the study was not screened")
-    stages = result.stages or [pb.StageResult(name=stage, left=unread, right=unread) for stage in Stage]
+    described = descriptions(result)
+    stages = result.stages or [pb.StageResult(name=name, left=unread, right=unread) for name in described]
     return [
-        Verdict(Stage(stage.name), side, getattr(stage, name), stage.validation)
+        Verdict(described[stage.name], side, breast, stage.validation)
         for stage in stages
-        for side, name in SIDE_NAMES.items()
+        for side, breast in by_side(described[stage.name], stage)
     ]
 
 
@@ -69,8 +78,8 @@ def series_label(result: pb.StudyResult) -> str:
 
 
 def is_complete(result: pb.StudyResult) -> bool:
-    """Whether every stage may make a call, and saw all that it should."""
-    return result.status == pb.STUDY_STATUS_SCREENED and all(v.succeeded for v in verdicts(result))
+    """Whether the validated stages saw all that they should. An unvalidated stage has no part in this."""
+    return result.status == pb.STUDY_STATUS_SCREENED and reads_both_breasts(result)
 
 
 def headline(result: pb.StudyResult) -> str:

@@ -12,7 +12,6 @@ from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device, Runner
-from bilatera.inference.signatures import Model
 from bilatera_training.audit.artifacts import detector_checks, findings_table, incidence, survey
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.report import Section
@@ -53,10 +52,10 @@ def artifacts(
             from bilatera_training.experiments.classifiers import simulator_runners
 
             runners |= simulator_runners(simulator, examples, runner)
-        dataset = measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run)
+        dataset = measuring.dataset(examples, runner.bundle, "simulator", run)
         with measuring.counting() as tick:
             surveys = {name: survey(dataset, one, tick) for name, one in runners.items()}
-            checks, real = detector_checks(dataset, runner.bundle.canvas(Model.SIMULATOR), tick)
+            checks, real = detector_checks(dataset, runner.bundle.canvas("simulator"), tick)
         sections = [checks, incidence(surveys)]
         write_atomically(out / "artifacts.csv", findings_table({"real": real} | surveys))
         subject = about(runner.bundle, len(by_woman(examples)))
@@ -70,7 +69,7 @@ def _within_artifacts(examples: list[Example], runs: list[Path], run: Path) -> l
     ((name, runner),) = simulator_runners(runs[-1:], examples, base).items()
     variants = classifier_variants(runs, examples, base)
     with measuring.counting() as tick:
-        found = survey(measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run), runner, tick)
+        found = survey(measuring.dataset(examples, runner.bundle, "simulator", run), runner, tick)
         return [incidence({name: found}), impact(score_variants(examples, variants, tick), found)]
 
 
@@ -92,7 +91,7 @@ def generator(
 
     examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
     recipe = recipe_behind(runner, checkpoints) if checkpoints else None
-    dataset = measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run)
+    dataset = measuring.dataset(examples, runner.bundle, "simulator", run)
     with measuring.counting() as tick:
         sections = generator_sections(dataset, runner, Features(features), recipe, tick)
     conclude("generator", about(runner.bundle, len(by_woman(examples))), sections, out)
@@ -109,20 +108,25 @@ def whole_bundle(
     device: options.Where = Device.CPU,
 ) -> None:
     """The gate for a new bundle. Exits with 1 if it is past a limit, and with 2 for a wrong call."""
-    from bilatera_training.audit.gate import gate
+    from bilatera_training.audit.gate import gate, simulator_checks, stage_checks
     from bilatera_training.experiments.simulation import simulation_figures
 
     examples, runner = measuring.held_out(manifest, bundle, split, run)
     check_device(runner.bundle, device)
-    dataset = measuring.dataset(examples, runner.bundle, Model.SIMULATOR, run)
-    if not dataset.examples:
-        raise InputError("no image shows a breast; check the manifest")
+    of_simulator, incidences = [], []
+    if "simulator" in runner.bundle.manifest.models:
+        dataset = measuring.dataset(examples, runner.bundle, "simulator", run)
+        if not dataset.examples:
+            raise InputError("no image shows a breast; check the manifest")
+        with measuring.counting() as tick:
+            found = survey(dataset, runner, tick)
+            of_simulator = list(simulator_checks(found, simulation_figures(dataset, runner, tick)))
+        incidences = [incidence({"the bundle's": found})]
     plain = measuring.score(some_women(examples, women), runner.bundle, device, "Screening")
     with measuring.counting() as tick:
-        found, simulation = survey(dataset, runner, tick), simulation_figures(dataset, runner, tick)
         insertions = insert_into_stages(plain, runner.bundle, device, tick)
-    limits = gate(insertions, found, simulation)
-    sections = [limits, stage_bias(insertions, plain), incidence({"the bundle's": found})]
+    limits = gate(stage_checks(runner.bundle, insertions), of_simulator)
+    sections = [limits, stage_bias(insertions, plain), *incidences]
     subject = about(runner.bundle, len(by_woman(examples)))
     inserted = len({exam.images[0].woman_key for exam in plain})
     conclude("bundle", f"{subject} Artifacts were inserted into {inserted} of them.", sections, out)

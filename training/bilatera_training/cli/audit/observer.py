@@ -14,7 +14,6 @@ from bilatera.atomic import write_atomically
 from bilatera.cli.options import BundleFolder
 from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE
-from bilatera.inference.signatures import Model
 from bilatera_training.audit.observer import CHANNELS, observe
 from bilatera_training.audit.report import Audit, Picture, Row, Section, stretched, tiled, write_audit
 from bilatera_training.audit.trials import Trials
@@ -81,7 +80,7 @@ def observer_pipeline(
     from bilatera_training.audit.survival import survival
 
     examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
-    dataset = measuring.dataset(examples, runner.bundle, Model.LESION, run)
+    dataset = measuring.dataset(examples, runner.bundle, "lesion", run)
     with measuring.counting() as tick:
         section = survival(dataset, runner, sigma_mm=sigma_mm, contrast=contrast, tick=tick)
     conclude("observer-pipeline", about(runner.bundle, len(by_woman(examples))), [section], out)

@@ -1,4 +1,4 @@
-"""What `screen_study` gives back: the result, and the pictures that go with it."""
+"""What `screen_study` returns: the result, and the pictures that go with it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,19 +10,27 @@ from bilatera.v1.result_pb2 import StudyResult
 
 
 @dataclass(frozen=True)
-class Layer:
-    """Values that lie over one image.
+class Picture:
+    """How a report shows a layer that takes the mammogram's place."""
 
-    A layer named after a stage is its map, in 0..1. `simulated` is the view as simulated from the
-    other breast. `rcdt_real` and `rcdt_simulated` compare it with the other breast and with the
-    simulation: they lie in -1..1, and are positive where this breast is denser.
-    """
+    label: str
+    caption: str
+    signed: bool = False
+    """Whether its values lie in -1..1, and not in 0..1."""
+    simulated: bool = False
+    """Whether it is a generated image or, if signed, was computed from one."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Values that lie over one image: a stage's map in 0..1, named after the stage, or a picture."""
 
     name: str
     image_id: str
     values: Image
     """Of any size; they cover the whole of the frame's canvas."""
     frame: Frame
+    picture: Picture | None = None
 
     @property
     def file(self) -> str:
@@ -32,7 +40,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Screening:
-    """A refused or failed study has a result alone."""
+    """A study's result with its pictures. A refused or failed study has a result alone."""
 
     result: StudyResult
     breasts: Mapping[str, Breast] = field(default_factory=dict)

@@ -1,0 +1,26 @@
+"""Bundles that are made from another without seeing any woman."""
+
+from collections.abc import Collection, Mapping
+
+from bilatera.errors import BundleError
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.manifest import ModelEntry, StageEntry
+
+
+def selected(bundle: Bundle, stages: Collection[str], *, name: str | None = None) -> Bundle:
+    """The bundle with only these stages, in memory."""
+    if unknown := set(stages) - bundle.stages.keys():
+        raise BundleError(f"the bundle has no stage {min(unknown)}; name some of {', '.join(bundle.stages)}")
+    entries = {stage: entry for stage, entry in bundle.manifest.stages.items() if stage in stages}
+    return _derived(bundle, entries, {}, name)
+
+
+def _derived(
+    bundle: Bundle, stages: Mapping[str, StageEntry], models: Mapping[str, ModelEntry], name: str | None
+) -> Bundle:
+    return bundle.changed(
+        stages,
+        models,
+        name=name or bundle.manifest.name,
+        derived_from=bundle.manifest.derived_from or bundle.sha256,
+    )

@@ -1,0 +1,108 @@
+"""The schema of a bundle's manifest.json."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bilatera.stages.common.models import ModelLayout
+
+FIRST_PREPROCESSING = "breast-frame-1"
+"""The only preprocessing that format 1 knew."""
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Training(_Record):
+    preset: str
+    seed: int
+    steps: int
+    minutes: float
+    women: dict[str, int]
+    """How many women of each data set the recipe drew from."""
+
+
+class ModelEntry(ModelLayout):
+    sha256: str
+    training: Training | None = None
+    """None for an added model."""
+
+
+class Calibration(_Record):
+    """Platt scaling of a score's logit."""
+
+    slope: Annotated[float, Field(gt=0)]
+    intercept: float
+
+    def apply(self, score: float) -> float:
+        return (1 + math.tanh((self.slope * logit(score) + self.intercept) / 2)) / 2
+
+
+def logit(score: float) -> float:
+    return math.log((score + 1e-9) / (1 - score + 1e-9))
+
+
+class Binding(_Record):
+    """All that decides a stage's raw scores."""
+
+    models: dict[str, str]
+    """The SHA-256 of each of its models."""
+    preprocessing: str
+    settings_sha256: str
+    """Of the settings in the manifest that decide what its models are shown."""
+
+
+class Validation(_Record):
+    """A stage's performance on real held-out women, over pairs of breasts from one data set and scanner."""
+
+    finding: Annotated[str, Field(min_length=1)]
+    threshold: Fraction
+    auc: Fraction
+    auc_low: Fraction
+    auc_high: Fraction
+    population: str
+    score_shares: Annotated[tuple[Fraction, ...], Field(min_length=20, max_length=20)] | None = None
+    """The share of their breasts that scored up to 0.05, 0.10, ... 1. Drift is measured against it."""
+    measured_on: Binding | None = None
+    """Format 1 has none. Loading then binds the validation, so every manifest that is written has one."""
+
+    @property
+    def passes(self) -> bool:
+        """Whether it lets a stage flag: the AUC's 95% interval must lie above chance."""
+        return self.auc_low > 0.5
+
+
+class StageEntry(_Record):
+    """One stage of a bundle. Loading fills in the fields that format 1 lacks."""
+
+    models: tuple[Name, ...] = ()
+    preprocessing: str = FIRST_PREPROCESSING
+    """The version that its models were made for."""
+    training_data: str = ""
+    licence: str = ""
+    calibration: Calibration | None = None
+    validation: Validation | None = None
+
+
+class Manifest(_Record):
+    format_version: Literal[1, 2] = 2
+    name: str
+    licence: str
+    """Those of all its stages."""
+    preprocessing: Literal["breast-frame-1"] | None = Field(default=None, exclude=True)
+    """Format 1 gave it here, once for all stages."""
+    models: dict[Name, ModelEntry]
+    stages: Annotated[dict[Name, StageEntry], Field(min_length=1)]
+    """In the order in which they run and are reported."""
+    calibrated_on: dict[str, int] = {}
+    """How many women of each data set the calibrations and thresholds were fitted on."""
+    derived_from: str | None = None
+    """The SHA-256 of the bundle whose record of women also covers this one."""
+
+    def content(self) -> bytes:
+        return f"{self.model_dump_json(indent=2)}\n".encode()

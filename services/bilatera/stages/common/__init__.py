@@ -1,0 +1,1 @@
+"""The stage protocol, and what the stages share."""

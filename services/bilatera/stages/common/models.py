@@ -1,0 +1,91 @@
+"""A bundle's models, as a stage calls them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from bilatera.imaging.frame import Canvas
+from bilatera.imaging.types import Image
+
+Tensors = Mapping[str, Image]
+"""One example's inputs or outputs by name, with no batch axis."""
+
+
+class ModelLayout(BaseModel):
+    """The sizes that a model takes and gives."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    canvas: Canvas | None = None
+    """None for an added model, whose card says how images are fitted to it."""
+    inputs: dict[str, tuple[int, ...]]
+    """Shapes by name, without the batch."""
+    outputs: dict[str, tuple[int, ...]]
+    cell: Annotated[int, Field(gt=0)] | None = None
+    """Set where the model takes any part of its canvas, in squares of this many pixels."""
+
+
+@dataclass(frozen=True)
+class ModelSet:
+    """Runs models by name, and checks what they give."""
+
+    layouts: Mapping[str, ModelLayout]
+    infer: Callable[[str, Sequence[Tensors]], list[Tensors]]
+    """A runner's `run`. Its outputs are not checked."""
+
+    def canvas(self, model: str) -> Canvas:
+        canvas = self.layouts[model].canvas
+        assert canvas, f"{model} has no canvas"
+        return canvas
+
+    def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
+        """Run a model whose outputs all lie in 0..1, and raise `FloatingPointError` if one does not."""
+        results = self.infer(model, examples)
+        for outputs in results:
+            for name, values in outputs.items():
+                check_unit_range(values, f"the {model} model's {name}")
+        return results
+
+    def run_cropped(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
+        """Run a model on each breast's bounding box, and pad its maps back to the canvas.
+
+        About two thirds of a canvas is background, so this saves most of the model's time.
+        """
+        layout = self.layouts[model]
+        if layout.cell is None:
+            return self.run(model, examples)
+        grid_rows = self.canvas(model).rows // layout.cell
+        boxes = [_box(example["image"][0], layout.cell) for example in examples]
+        cropped = [
+            {name: _part(tensor, box, grid_rows) for name, tensor in example.items()}
+            for example, box in zip(examples, boxes, strict=True)
+        ]
+        map_shapes = {name: shape for name, shape in layout.outputs.items() if len(shape) == 3}
+        results: list[Tensors] = []
+        for outputs, box in zip(self.run(model, cropped), boxes, strict=True):
+            maps = {name: np.zeros(shape, np.float32) for name, shape in map_shapes.items()}
+            for name, whole in maps.items():
+                _part(whole, box, grid_rows)[:] = outputs[name]
+            results.append({**outputs, **maps})
+        return results
+
+
+def check_unit_range(values: Image, what: str) -> None:
+    """Raise `FloatingPointError` outside 0..1. NaN would pass as "below the threshold", or as a blank map."""
+    if not np.all(np.abs(values - 0.5) <= 0.5 + 1e-6):
+        raise FloatingPointError(f"{what} is not within 0..1")
+
+
+def _box(image: Image, cell: int) -> tuple[int, int, int]:
+    """The top, bottom and right of the cells with tissue, and of one more cell all round."""
+    left, top, width, height = cv2.boundingRect((image > 0).astype(np.uint8))
+    return max(top // cell - 1, 0), (top + height - 1) // cell + 2, (left + width - 1) // cell + 2
+
+
+def _part(tensor: Image, box: tuple[int, int, int], grid_rows: int) -> Image:
+    top, bottom, right = (cells * tensor.shape[1] // grid_rows for cells in box)
+    return tensor[:, top:bottom, :right]
