@@ -52,6 +52,22 @@ def select(
 
 
 @app.command()
+def add(
+    model: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An ONNX file.")],
+    card: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Its card, in TOML.")],
+    out: NewFolder,
+    bundle: options.BundleFolder = SHIPPED_BUNDLE,
+    name: Name = None,
+) -> None:
+    """Write a bundle with one more stage, made of any ONNX model. It flags once `calibrate` validates it."""
+    from bilatera.cards.adding import add_model
+
+    check_new_folder(out)
+    add_model(Bundle.load(bundle), model, card, out, name=name, report=typer.echo)
+    typer.echo(f"Wrote {out}; use it with `--bundle {out}`")
+
+
+@app.command()
 def triton_repository(
     out: Annotated[
         Path, typer.Option(file_okay=False, help="Gets one repository for each of Triton's backends.")

@@ -25,12 +25,12 @@ _UNCOMPRESSED: dict[tuple[bool | None, bool | None], uid.UID] = {
 }
 
 
-def read_pixels(file: IO[bytes]) -> Image:
+def read_pixels(file: IO[bytes], *, voi: bool = True) -> Image:
     """Mask the padding, apply the modality and VOI transforms, then invert MONOCHROME1."""
     try:
         with warnings.catch_warnings(action="ignore"):
             dataset = read_whole_dataset(file)
-            return _displayed(_stored(dataset), dataset)
+            return _displayed(_stored(dataset), dataset, voi)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # pydicom and its decoders raise every kind of error on a damaged file
@@ -77,7 +77,7 @@ def _decompress_lossless(dataset: Dataset, stream: bytes) -> None:
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
 
 
-def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset) -> Image:
+def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset, voi: bool) -> Image:
     # The transforms run on a table of the possible values, which is far smaller than the image.
     bits = int(dataset.BitsStored)
     first = -(1 << bits - 1) if stored.dtype.kind == "i" else 0
@@ -85,7 +85,8 @@ def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset) -> Image:
     for keyword, neutral in (("RescaleSlope", 1), ("RescaleIntercept", 0)):
         if not values(dataset, keyword):
             setattr(dataset, keyword, neutral)
-    table = _voi(apply_modality_lut(possible, dataset), dataset).astype(np.float32)
+    levels = apply_modality_lut(possible, dataset)
+    table = (_voi(levels, dataset) if voi else levels).astype(np.float32)
     if not np.isfinite(np.ptp(table)):
         raise InputError("the rescale or the window gives no finite grey levels; correct it")
     if code_string(dataset, "PhotometricInterpretation") == "MONOCHROME1":

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bilatera.inference.manifest import (
-    FIRST_PREPROCESSING,
     Binding,
     Calibration,
     Manifest,
@@ -15,6 +14,7 @@ from bilatera.inference.manifest import (
     Validation,
 )
 from bilatera.stages import declared_names, declared_stage
+from bilatera.stages.added.stage import added_stage
 from bilatera.stages.common.stage import Kind, Stage
 from bilatera.v1 import result_pb2 as pb
 
@@ -39,6 +39,11 @@ class BundledStage:
     @classmethod
     def of(cls, name: str, manifest: Manifest) -> "BundledStage":
         """Find a stage's declaration, and raise `ValueError` unless the manifest's models fit it."""
+        if card := manifest.stages[name].card:
+            if card.name != name or name not in manifest.models or not card.layout:
+                raise ValueError(f"the stage {name} does not match its card; add its model again")
+            added = manifest.models[name]
+            return cls(added_stage(card, added), manifest.stages[name], {name: added})
         if name not in declared_names():
             raise ValueError(f"it holds the stage {name}, which this version does not have; upgrade Bilatera")
         declared = declared_stage(name)
@@ -65,6 +70,8 @@ class BundledStage:
             name: model.model_dump_json(include={"canvas", "cell"}) for name, model in self.models.items()
         }
         settings = " ".join([self.entry.preprocessing, *(layouts[name] for name in sorted(layouts))])
+        if card := self.entry.card:
+            settings += " ".join([card.settings_json(), *self.models[card.name].inputs])
         return Binding(
             models={name: model.sha256 for name, model in self.models.items()},
             preprocessing=self.declared.preprocessing,
@@ -124,7 +131,9 @@ class BundledStage:
         validation = self.entry.validation
         if validation and not validation.measured_on:
             models = _RELEASED_VALIDATIONS.get((self.name, validation.auc), self.binding.models)
-            binding = self.binding.model_copy(update={"models": models, "preprocessing": FIRST_PREPROCESSING})
+            binding = self.binding.model_copy(
+                update={"models": models, "preprocessing": self.entry.preprocessing}
+            )
             validation = validation.model_copy(update={"measured_on": binding})
         women = Counter[str]()
         for model in self.models.values():

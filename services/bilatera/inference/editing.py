@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from bilatera.errors import BundleError
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.manifest import ModelEntry, StageEntry
+from bilatera.stages.added import preprocessing
+from bilatera.stages.added.card import Card
 
 
 def selected(bundle: Bundle, stages: Collection[str], *, name: str | None = None) -> Bundle:
@@ -13,6 +15,14 @@ def selected(bundle: Bundle, stages: Collection[str], *, name: str | None = None
         raise BundleError(f"the bundle has no stage {min(unknown)}; name some of {', '.join(bundle.stages)}")
     entries = {stage: entry for stage, entry in bundle.manifest.stages.items() if stage in stages}
     return _derived(bundle, entries, {}, name)
+
+
+def with_added(bundle: Bundle, card: Card, model: ModelEntry, *, name: str | None = None) -> Bundle:
+    """The bundle with one more stage, unvalidated, in memory."""
+    entry = StageEntry(
+        preprocessing=preprocessing.VERSION, training_data=card.training_data, licence=card.licence, card=card
+    )
+    return _derived(bundle, bundle.manifest.stages | {card.name: entry}, {card.name: model}, name)
 
 
 def _derived(

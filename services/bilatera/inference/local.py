@@ -1,5 +1,6 @@
 """Runs a bundle with onnxruntime, in this process."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 
@@ -22,14 +23,18 @@ class LocalRunner:
         }
 
     def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
-        # One at a time: on a CPU a batch is no faster, and its memory grows with the study.
-        names = list(self.bundle.manifest.models[model].outputs)
-        results: list[Tensors] = []
-        for example in examples:
-            feed = {name: np.ascontiguousarray(tensor[None]) for name, tensor in example.items()}
-            outputs = self._sessions[model].run(names, feed)
-            results.append({name: output[0] for name, output in zip(names, outputs, strict=True)})
-        return results
+        return run_session(self._sessions[model], list(self.bundle.manifest.models[model].outputs), examples)
+
+
+def run_session(
+    session: onnxruntime.InferenceSession, names: list[str], examples: Sequence[Tensors]
+) -> list[Tensors]:
+    """Compute the named outputs, one example at a time: on a CPU a batch only takes more memory."""
+    results: list[Tensors] = []
+    for example in examples:
+        feed = {name: np.ascontiguousarray(tensor[None]) for name, tensor in example.items()}
+        results.append({name: one[0] for name, one in zip(names, session.run(names, feed), strict=True)})
+    return results
 
 
 @cache
@@ -50,6 +55,8 @@ def open_session(
     options.enable_mem_pattern = False
     # The sessions take turns, and an idle one's threads would spin on the cores of the busy one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Weights in a file beside the model would be read from the working folder, and no hash covers them.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     if device is Device.CPU:
         _share_memory()
         options.add_session_config_entry("session.use_env_allocators", "1")

@@ -5,10 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from bilatera.stages.added.card import Card
 from bilatera.stages.common.models import ModelLayout
-
-FIRST_PREPROCESSING = "breast-frame-1"
-"""The only preprocessing that format 1 knew."""
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -81,12 +79,14 @@ class StageEntry(_Record):
     """One stage of a bundle. Loading fills in the fields that format 1 lacks."""
 
     models: tuple[Name, ...] = ()
-    preprocessing: str = FIRST_PREPROCESSING
-    """The version that its models were made for."""
+    preprocessing: str = "breast-frame-1"
+    """The version that its models were made for. Format 1 knew no other."""
     training_data: str = ""
     licence: str = ""
     calibration: Calibration | None = None
     validation: Validation | None = None
+    card: Card | None = None
+    """Set for an added stage, which no file in `stages/` declares."""
 
 
 class Manifest(_Record):

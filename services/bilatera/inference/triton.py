@@ -1,5 +1,6 @@
 """Runs a bundle's models on a Triton server, over gRPC."""
 
+import hashlib
 import queue
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from bilatera.inference.runner import Tensors
 
 MAX_BATCH = 8
 
-_MAX_MESSAGE_BYTES = 256 << 20
+_MAX_MESSAGE_BYTES = (2 << 30) - 1
 
 
 class TritonOutage(Outage):
@@ -33,7 +34,12 @@ class TritonTls:
 
 def served_name(bundle: Bundle, model: str) -> str:
     """The model's name in Triton. It holds the hash, so that a server with another bundle lacks it."""
-    return f"bilatera_{model}_{bundle.manifest.models[model].sha256[:16]}"
+    entry = bundle.manifest.models[model]
+    name = f"bilatera_{model}_{entry.sha256[:16]}"
+    if entry.canvas:
+        return name
+    # Two cards can give one file different sizes or outputs.
+    return f"{name}_{hashlib.sha256(repr((entry.inputs, entry.outputs)).encode()).hexdigest()[:8]}"
 
 
 class TritonRunner:

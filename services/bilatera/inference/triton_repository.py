@@ -49,19 +49,20 @@ def _config(
         for ports in (entry.inputs, entry.outputs)
     )
     blank = {
-        name: {"data_type": "TYPE_FP32", "dims": shape, "zero_data": True}
+        name: {"data_type": "TYPE_FP32", "dims": shape if entry.canvas else (1, *shape), "zero_data": True}
         for name, shape in entry.inputs.items()
     }
     settings = config.ModelConfig(
         name=served_name(bundle, model),
-        max_batch_size=MAX_BATCH,
         input=inputs,
         output=outputs,
-        dynamic_batching={"max_queue_delay_microseconds": _BATCH_WAIT_US},
         instance_group=[{"count": instances, "kind": "KIND_GPU" if device is Device.CUDA else "KIND_CPU"}],
         model_warmup=[{"name": "blank", "batch_size": 1, "inputs": blank}],
         parameters={"intra_op_thread_count": {"string_value": str(threads)}},
     )
+    if entry.canvas:
+        settings.max_batch_size = MAX_BATCH
+        settings.dynamic_batching.max_queue_delay_microseconds = _BATCH_WAIT_US
     if form is Form.PYTHON:
         settings.backend = "python"
     else:
@@ -74,5 +75,11 @@ def _config(
 
 
 def _dims(shape: tuple[int, ...], entry: ModelEntry) -> tuple[int, ...]:
-    """Triton batches only requests of one shape, so a free size makes no study depend on another."""
+    """A tensor's shape in Triton's configuration.
+
+    Triton batches only requests of one shape, so a free size makes no study depend on another. An added model
+    is never batched, since it may have been exported for one example, so its shapes include the batch.
+    """
+    if not entry.canvas:
+        return (1, *shape)
     return (shape[0], -1, -1) if entry.cell and len(shape) == 3 else shape

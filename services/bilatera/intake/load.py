@@ -11,6 +11,7 @@ from bilatera.dicom.header import Exclusion, check_size
 from bilatera.dicom.pixels import read_pixels
 from bilatera.errors import InputError
 from bilatera.imaging.breast import DETAIL_MM, Breast, find_breast
+from bilatera.imaging.types import Image
 from bilatera.intake.pictures import read_picture
 from bilatera.intake.spacing import assumed_spacing
 from bilatera.study.identity import Fingerprints
@@ -97,8 +98,12 @@ def decode(
     check_size(header.rows, header.columns, spacing_mm)
     if file.source.size > MAX_FILE_BYTES:
         raise InputError(f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB; send a 2D view")
-    with file.source.open() as stream:
-        stored = read_picture(stream) if file.picture else read_pixels(stream)
+
+    def read(*, voi: bool) -> Image:
+        with file.source.open() as stream:
+            return read_picture(stream) if file.picture else read_pixels(stream, voi=voi)
+
+    stored = read(voi=True)
 
     def cut_out(detail_mm: float) -> Breast:
         transposed, upside_down = header.orientation.transposed, header.orientation.upside_down
@@ -110,7 +115,7 @@ def decode(
     digest = hashlib.sha256(breast.pixels.data).hexdigest()
     mammogram = Mammogram(header.side, header.view, header, breast, digest)
     for callback in on_decoded:
-        callback(StoredImage(mammogram, stored, spacing_mm, cut_out))
+        callback(StoredImage(mammogram, stored, spacing_mm, cut_out, lambda: read(voi=False)))
     return mammogram
 
 

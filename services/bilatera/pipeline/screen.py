@@ -49,6 +49,7 @@ def screen_study(
     for name, stage in bundle.stages.items():
         output = runs.pop(name).read(loaded.choice, on_step)
         result.stages.append(outcome.stage_result(stage, output.readings))
+        result.notes.extend(output.notes)
         for image_id, simulation in output.simulations.items():
             records[image_id].simulation.CopyFrom(simulation)
         readings = [reading for reading in output.readings.values() if isinstance(reading, Reading)]

@@ -64,13 +64,15 @@ def _stage_cells(result: pb.StudyResult) -> tuple[dict[str, str], dict[str, str]
             if is_category and not side:
                 scores |= {name: breast.category, f"{name}_score": score}
             elif is_category:
-                scores[prefix], details[f"{prefix}_category"] = score, breast.category
+                scores[prefix] = score
             else:
                 # A score for the whole study stands under both sides.
                 for column in [prefix] if side else [f"{name}_left", f"{name}_right"]:
                     scores[column] = score
                     details[f"{column}_flag"] = words.flag(stage, breast)
                     details[f"{column}_standing"] = words.standing(breast)
+            if description.categories and (side or not is_category):
+                details[f"{prefix}_category"] = breast.category
             values = {value.name: f"{value.value:.6f}" for value in breast.values}
             details |= {f"{prefix}_{value}": values.get(value, "") for value in description.values}
     return scores, details

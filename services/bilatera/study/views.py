@@ -40,6 +40,8 @@ class StoredImage:
     spacing_mm: tuple[float, float]
     breast: Callable[[float], Breast]
     """Cuts the breast out again, down to a given spacing."""
+    without_voi: Callable[[], Image]
+    """Decodes the pixels again, with no window or VOI table."""
 
 
 @dataclass(frozen=True)

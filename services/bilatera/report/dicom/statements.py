@@ -44,7 +44,7 @@ class Verdict:
     def finding(self) -> str:
         if not self.breast.HasField("score"):
             return plain(f"not assessable: {self.breast.reason}")
-        if self.breast.category:
+        if self.stage.kind == pb.STAGE_KIND_CATEGORY:
             return plain(f"{self.breast.category} (value {self.breast.score:.3f}; no call is made)")
         if not self.succeeded:
             return f"unvalidated, so no call is made (score {self.breast.score:.3f})"

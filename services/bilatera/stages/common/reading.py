@@ -47,6 +47,7 @@ class StageOutput:
     """Layers that a report can show in place of the mammogram."""
     simulations: Mapping[str, pb.Simulation] = field(default_factory=dict)
     """By image id."""
+    notes: Sequence[str] = ()
 
     @classmethod
     def of_study(cls, reading: Reading | NotAssessable) -> "StageOutput":

@@ -117,7 +117,7 @@ class Stage:
     kind: Kind = Kind.SUSPICION
     scope: Scope = Scope.BREAST
     categories: tuple[str, ...] = ()
-    """The classes of a `Kind.CATEGORY` stage, lowest first."""
+    """The classes that its readings name, lowest first."""
     values: tuple[str, ...] = ()
     """The names of any further numbers in its readings."""
     views: Views = Views.TISSUE
@@ -126,7 +126,7 @@ class Stage:
     target: Target | None = Target.CANCER
     preprocessing: str = BREAST_FRAME
     """Change it with any change that moves the stage's scores. Its validations then lapse."""
-    prepare: Callable[[StoredImage, ModelSet], Any] | None = None
+    prepare: Callable[[StoredImage], Any] | None = None
     """Takes what the stage needs from an image's stored pixels, which are held only during this call."""
     first_step: str = ""
     """The progress step that `run` begins with, if that is not the stage's name."""

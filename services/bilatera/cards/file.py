@@ -1,0 +1,48 @@
+"""Reads a card's TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bilatera.errors import InputError
+from bilatera.inference.bundle import first_fault
+from bilatera.stages import declared_models, declared_names
+from bilatera.stages.added.card import Card
+
+_MAX_BYTES = 1 << 16
+_COLUMNS = "status reason priority scanner bundle notice folder findings score flag study patient accession"
+_OTHER_NAMES = "dataset side label nodes intake report simulate rcdt"
+
+
+class Reference(BaseModel):
+    """An image, or one for each of the card's views, with the output that the model's own code gives."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    image: Path | list[Path]
+    score: float | None = None
+    values: dict[str, float] = {}
+    tolerance: Annotated[float, Field(gt=0)] = 0.01
+    spacing_mm: Annotated[float, Field(gt=0)] | None = None
+
+
+class _CardFile(Card):
+    reference: Reference | None = None
+
+
+def read_card(path: Path) -> tuple[Card, Reference | None]:
+    """Return a card and its reference, or raise `InputError` with the key that is wrong."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is too large for a card; give the ONNX file first, then the card")
+    try:
+        found = _CardFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save the card as UTF-8") from error
+    except ValueError as error:
+        raise InputError(f"{path} is no valid card: {first_fault(error)}") from error
+    taken = {*_COLUMNS.split(), *_OTHER_NAMES.split(), *(declared_models().keys() - set(declared_names()))}
+    if found.name in taken or {"left", "right"} & set(found.name.split("_")):
+        raise InputError(f"the name {found.name} would clash with a column, step or model; choose another")
+    return Card(**found.model_dump(exclude={"reference"})), found.reference

@@ -1,0 +1,65 @@
+"""Checks an added stage against the output that its model's own code gives for a reference image."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from bilatera.cards.file import Reference
+from bilatera.dicom.header import read_header
+from bilatera.errors import InputError
+from bilatera.imaging.breast import DETAIL_MM
+from bilatera.imaging.types import Side, View
+from bilatera.intake.load import decode
+from bilatera.intake.manifest import PICTURE_SUFFIXES, picture_file
+from bilatera.intake.spacing import assumed_spacing
+from bilatera.pipeline.running import StageRun
+from bilatera.stages.added.card import Card
+from bilatera.stages.common.reading import NotAssessable
+from bilatera.study.source import Source
+from bilatera.study.study import StudyFile
+from bilatera.study.views import choose_views
+
+
+def check_reference(reference: Reference, folder: Path, card: Card, run: StageRun) -> float:
+    """Read the reference images as screening does. Return the largest difference, or raise `InputError`."""
+    paths = reference.image if isinstance(reference.image, list) else [reference.image]
+    names = [name if "-" in name else f"L-{name}" for name in card.view_names or ["CC"]]
+    if len(paths) != len(names):
+        raise InputError(f"reference.image must name {len(names)} images, in the order of the card's views")
+    expected = reference.values | ({} if reference.score is None else {"score": reference.score})
+    if not expected or not expected.keys() <= {"score", *card.value_names}:
+        raise InputError("give the reference a score, or values with the names that [outputs] gives")
+
+    mammograms = []
+    for path, name in zip(paths, names, strict=True):
+        try:
+            file = _file(folder / path, Side(name[0]), View(name[2:]))
+            spacing_mm = file.header.spacing_mm or assumed_spacing(file.header, [])
+            if reference.spacing_mm:
+                spacing_mm = reference.spacing_mm, reference.spacing_mm
+            mammograms.append(decode(file, spacing_mm, DETAIL_MM, [run.prepare]))
+        except (InputError, OSError) as error:
+            raise InputError(f"the reference image {path} cannot be used: {error}") from error
+    reading = run.read(choose_views(mammograms)).readings[Side.LEFT]
+    if isinstance(reading, NotAssessable):
+        raise InputError(f"the reference is not assessable: {reading.reason}")
+
+    found = {"score": reading.score, **reading.values}
+    worst = max(expected, key=lambda name: abs(found[name] - expected[name]))
+    if (difference := abs(found[worst] - expected[worst])) > reference.tolerance:
+        raise InputError(
+            f"the reference's {worst} is {found[worst]:.4f}, but the card expects {expected[worst]:.4f} "
+            f"within {reference.tolerance:g}; check each key of its preprocessing, and its activation"
+        )
+    return difference
+
+
+def _file(path: Path, side: Side, view: View) -> StudyFile:
+    """A picture or a DICOM file, which stands for the given view whatever its header says."""
+    source = Source.of(path)
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        return picture_file(source, side, view, None)
+    with source.open() as stream:
+        header = read_header(stream)
+    if header.exclusion:
+        raise InputError(header.exclusion.reason)
+    return StudyFile(source, replace(header, side=side, view=view))

@@ -1,0 +1,1 @@
+"""Makes a stage of anyone's ONNX model, from the card that describes it."""
