@@ -38,8 +38,6 @@ _SUMMARIES = {
 
 def main() -> None:
     """Exit with 2 for a wrong call, which includes a bundle, table or folder that cannot be used."""
-    # onnxruntime reads this as it is imported; nothing here may call out.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     # Nothing here multiplies large matrices, and each OpenBLAS that loads would spin a thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     commands = {point.name: point for point in entry_points(group=_GROUP)}

@@ -41,7 +41,7 @@ class Bundle:
             raise BundleError(
                 f"{path} is no manifest that this version reads: {first_fault(error)}"
             ) from error
-        bundle = cls(path.parent, manifest, hashlib.sha256(content).hexdigest())
+        bundle = cls(path.parent.absolute(), manifest, hashlib.sha256(content).hexdigest())
         for model in manifest.models:
             bundle.onnx(model)
         for stage in bundle.stages.values():

@@ -1,4 +1,4 @@
-"""summary.csv and skipped.csv."""
+"""Writes summary.csv and skipped.csv."""
 
 import csv
 import io
@@ -12,20 +12,38 @@ from bilatera.v1 import result_pb2 as pb
 
 _NOT_RUN = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE)
 
+Row = dict[str, str | float | None]
+
+
+def summary_rows(results: Iterable[pb.StudyResult], *, identifiers: bool) -> list[Row]:
+    """A row for each result, with the columns of every stage that any of their bundles holds."""
+    parts = [(_summary_cells(result), *_stage_cells(result)) for result in results]
+    header = _header([scores for _, scores, _ in parts] + [details for *_, details in parts], identifiers)
+    merged = (study | scores | details for study, scores, details in parts)
+    return [{column: cells.get(column) for column in header} for cells in merged]
+
 
 def summary_csv(results: Iterable[pb.StudyResult], *, identifiers: bool) -> bytes:
-    """A row for each result, with the columns of every stage that any of their bundles holds."""
-    rows = [(_summary_cells(result), *_stage_cells(result)) for result in results]
-    header = [
+    rows = summary_rows(results, identifiers=identifiers)
+    cells = ([f"{one:.6f}" if isinstance(one, float) else one or "" for one in row.values()] for row in rows)
+    return csv_bytes(list(rows[0]) if rows else _header([], identifiers), cells)
+
+
+def clashing_columns(bundle: pb.BundleReference, stage: pb.StageDescription) -> set[str]:
+    """The columns that a further stage would need, and that the bundle's summary.csv already has."""
+    (row,) = summary_rows([pb.StudyResult(bundle=bundle)], identifiers=True)
+    scores, details = _stage_cells(pb.StudyResult(bundle=pb.BundleReference(stages=[stage])))
+    return row.keys() & (scores | details).keys()
+
+
+def _header(stage_cells: Iterable[Row], identifiers: bool) -> list[str]:
+    return [
         *("study_instance_uid", "status", "reason"),
-        *dict.fromkeys(column for _, scores, _ in rows for column in scores),
-        *dict.fromkeys(column for _, _, details in rows for column in details),
+        *dict.fromkeys(column for cells in stage_cells for column in cells),
         *("priority", "study_name", "study_date", "scanner", "bundle", "folder"),
         *(("patient_id", "accession_number") if identifiers else ()),
         "notice",
     ]
-    merged = (study | scores | details for study, scores, details in rows)
-    return csv_bytes(header, ([cells.get(column, "") for column in header] for cells in merged))
 
 
 def skipped_csv(files: Iterable[SkippedFile], *, identifiers: bool) -> bytes:
@@ -33,13 +51,13 @@ def skipped_csv(files: Iterable[SkippedFile], *, identifiers: bool) -> bytes:
     return csv_bytes(("path", "reason", "notice"), rows)
 
 
-def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
+def _summary_cells(result: pb.StudyResult) -> Row:
     return {
         "study_instance_uid": result.study_instance_uid,
         "status": words.status(result),
         "reason": "; ".join(filter(None, [result.reason, *result.warnings])),
         "folder": words.folder(result),
-        "priority": f"{result.priority:.6f}" if result.HasField("priority") else "",
+        "priority": result.priority if result.HasField("priority") else None,
         "study_name": result.study_name,
         "study_date": result.study_date,
         "scanner": result.scanner,
@@ -50,16 +68,16 @@ def _summary_cells(result: pb.StudyResult) -> dict[str, str]:
     }
 
 
-def _stage_cells(result: pb.StudyResult) -> tuple[dict[str, str], dict[str, str]]:
-    """The cells of the stages' scores and classes, and those of all else that the stages say."""
-    scores: dict[str, str] = {}
-    details: dict[str, str] = {}
+def _stage_cells(result: pb.StudyResult) -> tuple[Row, Row]:
+    """Return the stages' cells in two groups: scores and classes, then flags, standings and values."""
+    scores: Row = {}
+    details: Row = {}
     stages = {stage.name: stage for stage in result.stages}
     for name, description in descriptions(result).items():
         stage = stages.get(name, pb.StageResult(left=_NOT_RUN, right=_NOT_RUN))
         is_category = description.kind == pb.STAGE_KIND_CATEGORY
         for side, breast in by_side(description, stage):
-            score = f"{breast.score:.6f}" if breast.HasField("score") else ""
+            score = breast.score if breast.HasField("score") else None
             prefix = f"{name}_{words.SIDE_NAMES[side]}" if side else name
             if is_category and not side:
                 scores |= {name: breast.category, f"{name}_score": score}
@@ -73,8 +91,8 @@ def _stage_cells(result: pb.StudyResult) -> tuple[dict[str, str], dict[str, str]
                     details[f"{column}_standing"] = words.standing(breast)
             if description.categories and (side or not is_category):
                 details[f"{prefix}_category"] = breast.category
-            values = {value.name: f"{value.value:.6f}" for value in breast.values}
-            details |= {f"{prefix}_{value}": values.get(value, "") for value in description.values}
+            values = {value.name: value.value for value in breast.values}
+            details |= {f"{prefix}_{value}": values.get(value) for value in description.values}
     return scores, details
 
 

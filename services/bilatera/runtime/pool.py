@@ -3,14 +3,19 @@
 import faulthandler
 import multiprocessing
 import signal
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
+
+_STARTING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,10 @@ class Crash:
 def run_isolated(
     work: Callable[[Task], Answer], tasks: Iterable[Task], *, processes: int, timeout_s: float
 ) -> Iterator[tuple[Task, Answer | Crash]]:
-    """Each task with its answer, as they finish. `work` is sent to a child once, so it can keep state."""
+    """Each task with its answer, as they finish. `work` is sent to a child once, so it can keep state.
+
+    It must be importable: a child does not run the main module.
+    """
     busy: dict[Any, _Child[Task]] = {}
     idle: list[_Child[Task]] = []
     waiting = list(tasks)[::-1]
@@ -53,7 +61,8 @@ class _Child(Generic[Task]):
         context = multiprocessing.get_context("spawn")
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(work, far_end, timeout_s), daemon=True)
-        self.process.start()
+        with _main_module_hidden():
+            self.process.start()
         far_end.close()
 
     def give(self, task: Task) -> None:
@@ -72,6 +81,17 @@ class _Child(Generic[Task]):
         return Crash(
             f"its process stopped with code {code}: it broke down or took over {timeout_s:g} seconds"
         )
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Keep a child from running the caller's script again, which may have no `__main__` guard."""
+    with _STARTING:
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = main
 
 
 def _serve(work: Callable[[Task], object], pipe: Connection, timeout_s: float) -> None:
