@@ -65,12 +65,20 @@ def test_a_wrong_card_is_named_and_nothing_is_written(tmp_path, model, card, fau
 
 
 @pytest.mark.parametrize(
-    ("name", "fault"),
-    [("../x", "pattern"), ("score", "clash"), ("a_left", "clash"), ("lymph_node", "already")],
+    ("name", "card", "fault"),
+    [
+        ("../x", "", "pattern"),
+        ("label", "", "clash"),
+        ("lymph_node", "", "already"),
+        ("nodes_2", 'title = "Lymph Nodes"', "title Lymph Nodes would clash"),
+        ("study_date", 'outputs.classes = ["a", "b"]', "column study_date would clash"),
+        ("lymph_node_left", 'outputs.classes = ["a", "b"]', "column lymph_node_left would clash"),
+    ],
 )
-def test_a_name_that_would_clash_is_refused(tmp_path, name, fault):
+def test_a_name_that_would_clash_is_refused(tmp_path, name, card, fault):
+    card = f'{SIZE}activation = "softmax"\nviews = ["L-CC", "R-CC"]\n{card}'
     with pytest.raises(InputError, match=fault):
-        added(tmp_path, net().onnx(), SIGMOID, name=name)
+        added(tmp_path, net(2, shape=(2, 64, 48)).onnx(), card, name=name)
 
 
 def test_a_second_softmax_is_refused(tmp_path):

@@ -18,10 +18,12 @@ from bilatera.inference.editing import with_added
 from bilatera.inference.local import open_session, run_session
 from bilatera.inference.manifest import ModelEntry
 from bilatera.pipeline.running import StageRun
+from bilatera.report.tables import clashing_columns
 from bilatera.stages.added.card import Card
 from bilatera.stages.added.outputs import prediction
 from bilatera.stages.added.preprocessing import model_inputs
 from bilatera.stages.common.models import ModelSet, Tensors
+from bilatera.v1 import result_pb2 as pb
 
 _MAX_MODEL_BYTES = 2 << 30
 
@@ -58,6 +60,7 @@ def add_model(
     outputs = {output: trials[0][output].shape[1:] for output in used}
     model = ModelEntry(sha256=hashlib.sha256(content).hexdigest(), inputs=inputs, outputs=outputs)
     made = with_added(bundle, card, model, name=name)
+    _check_names(bundle, made.stages[card.name].description)
     if reference:
         models = ModelSet({card.name: model}, lambda _, examples: run_session(session, list(used), examples))
         run = StageRun(made.stages[card.name].declared, models)
@@ -65,6 +68,14 @@ def add_model(
     else:
         report("The card has no [reference], so nothing shows that its preprocessing is the model's own.")
     made.write(out, {card.name: content})
+
+
+def _check_names(bundle: Bundle, stage: pb.StageDescription) -> None:
+    """Refuse a stage that outputs could not tell from another."""
+    if columns := clashing_columns(bundle.reference, stage):
+        raise InputError(f"the stage's column {min(columns)} would clash with another; choose another name")
+    if any(stage.title.lower() == other.declared.title.lower() for other in bundle.stages.values()):
+        raise InputError(f"the title {stage.title} would clash with another stage's; choose another")
 
 
 def _session(content: bytes, path: Path) -> Any:

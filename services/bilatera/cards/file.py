@@ -12,8 +12,8 @@ from bilatera.stages import declared_models, declared_names
 from bilatera.stages.added.card import Card
 
 _MAX_BYTES = 1 << 16
-_COLUMNS = "status reason priority scanner bundle notice folder findings score flag study patient accession"
-_OTHER_NAMES = "dataset side label nodes intake report simulate rcdt"
+_EVALUATION_COLUMNS = {"dataset", "study", "side", "scanner", "label", "nodes", "status", "reason", "notice"}
+_STEPS = {"intake", "report"}
 
 
 class Reference(BaseModel):
@@ -42,7 +42,7 @@ def read_card(path: Path) -> tuple[Card, Reference | None]:
         raise InputError(f"{path} is not UTF-8 text; save the card as UTF-8") from error
     except ValueError as error:
         raise InputError(f"{path} is no valid card: {first_fault(error)}") from error
-    taken = {*_COLUMNS.split(), *_OTHER_NAMES.split(), *(declared_models().keys() - set(declared_names()))}
-    if found.name in taken or {"left", "right"} & set(found.name.split("_")):
+    # Whether it clashes with the columns of summary.csv depends on the bundle, so `adding` checks that.
+    if found.name in _EVALUATION_COLUMNS | _STEPS | (declared_models().keys() - set(declared_names())):
         raise InputError(f"the name {found.name} would clash with a column, step or model; choose another")
     return Card(**found.model_dump(exclude={"reference"})), found.reference
