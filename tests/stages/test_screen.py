@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,9 @@ from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
+from bilatera.stages import lesion as lesion_stage
+from bilatera.stages.common.reading import Reading, StageOutput
+from bilatera.stages.common.stage import Scope
 from bilatera.stages.lymph_node import SUSPICIOUS_NODE, read_axilla
 from bilatera.v1 import result_pb2 as pb
 from tests.support import (
@@ -120,8 +125,8 @@ def test_each_point_of_the_shipped_node_grid_depends_on_its_own_window_alone(cle
 
 
 def test_the_same_study_gives_the_same_result_on_any_number_of_threads(study, clean, runner):
-    assert screen_study(study, runner).result == clean.result
-    assert screen_study(study, LocalRunner(runner.bundle, threads=2)).result == clean.result
+    for one in (runner, LocalRunner(runner.bundle, threads=2)):
+        assert screen_study(study, one, identifiers=True).result == clean.result
 
 
 def test_swapping_the_sides_swaps_the_scores(screen, clean):
@@ -200,3 +205,29 @@ def test_a_stage_alone_gives_what_it_gives_among_the_others(study, clean, runner
 
     (alone,) = screen_study(study, Alone()).result.stages
     assert alone in clean.result.stages
+
+
+def screened_by(reading, datasets, folder, monkeypatch):
+    """The result of a validated stage that gives this reading for the whole study."""
+    stage = replace(lesion_stage.STAGE, scope=Scope.STUDY, run=lambda _: StageOutput.of_study(reading))
+    monkeypatch.setattr(lesion_stage, "STAGE", stage)
+    bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, folder / "bundle", lesion=made_up_validation(0.5)))
+    write_study(datasets, folder / "in")
+    (study,) = find_studies([folder / "in"]).studies
+    return screen_study(study, LocalRunner(selected(bundle, ["lymph_node", "lesion"]))).result
+
+
+def test_a_score_for_the_study_never_clears_a_breast_that_it_did_not_see(tmp_path, monkeypatch):
+    study = phantom()
+    for name in ("L-CC", "L-MLO"):
+        changed(study[name], BreastImplantPresent="YES")
+    result = screened_by(Reading(0.1), study, tmp_path, monkeypatch)
+    assert (result.status, result.HasField("priority")) == (pb.STUDY_STATUS_PARTIAL, False)
+    assert result.stages[-1].right.standing == pb.STANDING_NOT_ASSESSABLE
+    assert "implant" in result.stages[-1].right.reason
+
+
+@pytest.mark.parametrize("reading", [Reading(np.nan), Reading(-3), Reading(0.1, values={"risk": np.nan})])
+def test_a_stage_s_own_number_out_of_range_never_reads_as_not_flagged(tmp_path, monkeypatch, reading):
+    with pytest.raises(FloatingPointError, match="lesion stage"):
+        screened_by(reading, phantom(), tmp_path, monkeypatch)

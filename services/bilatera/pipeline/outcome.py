@@ -7,6 +7,7 @@ from bilatera.inference.bundled_stage import BundledStage
 from bilatera.inference.manifest import Calibration, logit
 from bilatera.intake.load import LoadedStudy
 from bilatera.stages.common.marks import PEAK, peak_marks
+from bilatera.stages.common.models import check_unit_range
 from bilatera.stages.common.reading import NotAssessable, Reading, Readings
 from bilatera.study.result import image_label
 from bilatera.study.stages import descriptions, reads_both_breasts
@@ -83,6 +84,7 @@ def _named(images: list[pb.ImageRecord], most: int = 4) -> list[str]:
 def _breast_result(reading: Reading | NotAssessable, stage: BundledStage) -> pb.BreastResult:
     if isinstance(reading, NotAssessable):
         return pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason=reading.reason)
+    check_unit_range([reading.score, *reading.values.values()], f"a number from the {stage.name} stage")
     # A calibration was fitted on rounded scores.
     score = round(min(max(reading.score, 0.0), 1.0), 6)
     if calibration := stage.calibration:

@@ -10,7 +10,7 @@ from bilatera.imaging.breast import DETAIL_MM, Breast
 from bilatera.imaging.types import Side
 from bilatera.stages.common.models import ModelSet
 from bilatera.stages.common.reading import NotAssessable, Reading, StageOutput
-from bilatera.stages.common.stage import Scope, Stage, StageInput, Views
+from bilatera.stages.common.stage import Kind, Scope, Stage, StageInput, Views
 from bilatera.study.views import Mammogram, StoredImage, ViewChoice
 
 
@@ -40,10 +40,10 @@ class StageRun:
     def read(self, choice: ViewChoice, on_step: Callable[[str], object] = lambda _: None) -> StageOutput:
         """Run the stage. The output has an entry for both sides, and each reading names its images."""
         images, reasons = self._images(choice)
+        # One suspicion score for the study would also clear a breast that the stage never saw.
+        if self.stage.scope is Scope.STUDY and len(images) < (2 if self.stage.kind is Kind.SUSPICION else 1):
+            return StageOutput.of_study(NotAssessable("; ".join(dict.fromkeys(reasons.values()))))
         if not images:
-            whole = NotAssessable("; ".join(dict.fromkeys(reasons.values())))
-            if self.stage.scope is Scope.STUDY:
-                return StageOutput.of_study(whole)
             return StageOutput({side: NotAssessable(reasons[side]) for side in Side})
         on_step(self.stage.first_step or self.stage.name)
         output = self.stage.run(StageInput(images, choice, self.models, self._prepared, self._finer, on_step))

@@ -1,1 +1,1 @@
-"""What a result looks like outside the program: JSON, CSV, HTML and maps."""
+"""Writes a result as JSON, CSV, HTML, maps and DICOM. It imports no stage."""

@@ -17,7 +17,7 @@ RESULT_FILE = "result.json"
 
 
 def pictorial_files(screening: Screening) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each map, then of the report; made one by one, since a map is full size."""
+    """Yield the name and content of each map, then of the report. Maps are large, so each is made in turn."""
     for layer in screening.layers:
         if not layer.picture:
             # Bytes are far cheaper to enlarge than floats.

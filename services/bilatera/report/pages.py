@@ -69,7 +69,7 @@ def index_page(results: Sequence[pb.StudyResult], skipped: Sequence[SkippedFile]
 
 
 def _urgency(result: pb.StudyResult) -> tuple[float, float]:
-    """The priority, then the highest suspicion. A study that is not cleared comes just below the flagged."""
+    """Sort by priority, then highest score. A study with an unread breast comes just below the flagged."""
     described = descriptions(result)
     suspicions = [stage for stage in result.stages if described[stage.name].kind != pb.STAGE_KIND_CATEGORY]
     highest = max((breast.score for stage in suspicions for breast in (stage.left, stage.right)), default=0)

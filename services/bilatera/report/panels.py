@@ -1,4 +1,4 @@
-"""The pictures of a report: every view at one scale, hung back to back, with its layers."""
+"""Draws a report's pictures: every view at one scale, chest walls back to back, with its layers."""
 
 import base64
 import math
@@ -42,7 +42,7 @@ class Ring:
 class Panel:
     record: pb.ImageRecord
     image: str
-    """Like the values of `pictures` and `overlays`, a data URI."""
+    """A data URI, as are the values of `pictures` and `overlays`."""
     pictures: dict[str, str]
     overlays: dict[str, str]
     rings: list[Ring]
@@ -61,7 +61,7 @@ def field_mm(screening: Screening) -> tuple[int, int]:
 
 
 def panels(screening: Screening) -> dict[str, Panel]:
-    """By image id."""
+    """Draw a panel for each used image, by its id."""
     return {record.id: _panel(screening, record) for record in screening.result.images if record.id}
 
 
@@ -75,7 +75,7 @@ def _panel(screening: Screening, record: pb.ImageRecord) -> Panel:
     pictures, overlays = {}, {}
     for layer in screening.layers:
         if layer.image_id == record.id:
-            values = _hung(layer.frame.to_frame(layer.values, coarse), right)
+            values = _as_displayed(layer.frame.to_frame(layer.values, coarse), right)
             if layer.picture:
                 pictures[layer.name] = _picture(values, layer.picture)
             else:
@@ -86,7 +86,9 @@ def _panel(screening: Screening, record: pb.ImageRecord) -> Panel:
         for mark in (stage.right if right else stage.left).marks
         if mark.image_id == record.id
     ]
-    return Panel(record, _data_uri(_bytes(_hung(fine.pixels, right)), "jpeg"), pictures, overlays, rings)
+    return Panel(
+        record, _data_uri(_bytes(_as_displayed(fine.pixels, right)), "jpeg"), pictures, overlays, rings
+    )
 
 
 def _ring(stage: str, mark: pb.Mark, frame: Frame, right: bool) -> Ring:
@@ -98,7 +100,7 @@ def _ring(stage: str, mark: pb.Mark, frame: Frame, right: bool) -> Ring:
     return Ring(*place(mark), stage, mark, is_benign(mark), [place(point) for point in mark.outline])
 
 
-def _hung(values: Image, right: bool) -> Image:
+def _as_displayed(values: Image, right: bool) -> Image:
     return values[:, ::-1] if right else values
 
 

@@ -1,4 +1,4 @@
-"""A study has 14 maps of up to 100 megapixels. libpng takes several times as long over them as ISA-L."""
+"""Encodes maps as PNG with ISA-L. They have up to 100 megapixels, and libpng takes several times as long."""
 
 import struct
 
@@ -7,13 +7,13 @@ from cv2.typing import MatLike
 from isal import isal_zlib
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_LESS_THE_ROW_ABOVE = 2
+_UP_FILTER = 2
 
 
 def grey_png(pixels: MatLike) -> bytes:
-    """Of 8-bit pixels."""
+    """Encode 8-bit grey pixels."""
     rows = np.empty((len(pixels), pixels.shape[1] + 1), np.uint8)
-    rows[:, 0], rows[0, 1:] = _LESS_THE_ROW_ABOVE, pixels[0]
+    rows[:, 0], rows[0, 1:] = _UP_FILTER, pixels[0]
     np.subtract(pixels[1:], pixels[:-1], out=rows[1:, 1:])
     header = struct.pack(">IIB4x", pixels.shape[1], pixels.shape[0], 8)
     chunks = (b"IHDR" + header, b"IDAT" + isal_zlib.compress(rows.data, 1), b"IEND")

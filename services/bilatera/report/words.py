@@ -1,4 +1,4 @@
-"""The words in which every output speaks of a result."""
+"""A result's enums and flags as text, so that every output words them alike."""
 
 from bilatera.study.supersession import flagged_sides
 from bilatera.v1 import result_pb2 as pb

@@ -17,7 +17,7 @@ TISSUE, BENIGN_NODE, SUSPICIOUS_NODE = range(3)
 _MARK_FROM = 0.5
 _MAX_MARKS_A_VIEW = 6
 _MARK_DISTANCE_MM = 12.0
-# A node fills several grid points, so smoothing drops lone ones and steadies the score.
+# A node fills several grid points, so smoothing drops lone ones and makes the score less noisy.
 _SMOOTHING_MM = 1.6
 # Half a window, and the reach of the smoothing.
 _CONTEXT_MM = 24.0

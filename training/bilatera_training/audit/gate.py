@@ -1,4 +1,4 @@
-"""The limits that a new bundle must keep."""
+"""The release gate: the limits that a new bundle's audit must meet."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -26,7 +26,7 @@ def stage_checks(bundle: Bundle, insertions: Mapping[tuple[str, Shortcut], Inser
     """How often a shortcut switches the prediction of each stage that can flag."""
     for stage in (name for name, stage in bundle.stages.items() if stage.can_flag):
         for kind in Shortcut:
-            name = f"{stage}: calls switched by a {kind}"
+            name = f"{stage}: predictions switched by a {kind}"
             switched = insertions[stage, kind].switched if (stage, kind) in insertions else Estimate()
             yield _below(name, switched, _MOST_SWITCHED_INSIDE) if kind.inside else _none(name, switched)
 

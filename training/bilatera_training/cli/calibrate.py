@@ -70,7 +70,7 @@ def calibrate(
         cases, finding = breast_cases(exams, stage.declared), calibration.finding_of(stage, cancers)
         try:
             validations[fitted] = calibration.validate(
-                cases, threshold, finding=finding, population=population
+                cases, threshold, finding=finding, population=population, scope=stage.declared.scope
             )
         except NotFitted as why:
             typer.echo(f"{fitted} stays unvalidated: {why}")

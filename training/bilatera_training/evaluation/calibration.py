@@ -1,4 +1,4 @@
-"""A bundle for one site: calibrated on some of its women, and validated on others."""
+"""Calibrates a bundle on some of a site's women, and validates it on others."""
 
 import hashlib
 from collections import Counter
@@ -12,11 +12,12 @@ from sklearn.linear_model import LogisticRegression
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.bundled_stage import BundledStage
 from bilatera.inference.manifest import Calibration, Validation, logit
+from bilatera.stages.common.stage import Scope
 from bilatera_training.data.manifest import Example, Label, Nodes, by_woman
 from bilatera_training.evaluation.statistics import Case, Sample
 
 FEWEST_WOMEN = 20
-"""Of each class, both to fit and to validate."""
+"""The fewest women of each class that fitting needs, and that validation needs too."""
 
 
 class Cancers(StrEnum):
@@ -45,7 +46,7 @@ def halves(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
 
 
 def fit(cases: Sequence[Case], specificity: float) -> tuple[Calibration, float]:
-    """Platt scaling of uncalibrated scores, and the threshold on its scale."""
+    """Fit Platt scaling to raw scores. Return it, and the calibrated threshold at this specificity."""
     sample = _enough(cases, "fit")
     if (negatives := int((~sample.positive).sum())) * (1 - specificity) < 1 - 1e-9:
         raise NotFitted(f"{negatives} negative breasts cannot show a specificity of {specificity:g}")
@@ -57,17 +58,21 @@ def fit(cases: Sequence[Case], specificity: float) -> tuple[Calibration, float]:
     return calibration, Sample(scaled).threshold(specificity)
 
 
-def validate(cases: Sequence[Case], threshold: float, *, finding: str, population: str) -> Validation:
+def validate(
+    cases: Sequence[Case], threshold: float, *, finding: str, population: str, scope: Scope = Scope.BREAST
+) -> Validation:
+    """Measure calibrated scores on held-out women, or raise `NotFitted` if they are too few."""
     sample = _enough(cases, "validate")
     auc, women = sample.auc(), len(set(sample.women))
     assert auc.value is not None and auc.low is not None and auc.high is not None  # noqa: PT018
+    units = "studies" if scope is Scope.STUDY else "breasts"
     return Validation(
         finding=finding,
         threshold=threshold,
         auc=auc.value,
         auc_low=auc.low,
         auc_high=auc.high,
-        population=f"{population} ({women} women; {sample.positive.sum()} of {len(cases)} breasts positive)",
+        population=f"{population} ({women} women; {sample.positive.sum()} of {len(cases)} {units} positive)",
         score_shares=tuple(round(float(np.mean(sample.scores <= step / 20)), 4) for step in range(1, 21)),
     )
 

@@ -1,4 +1,4 @@
-"""A category stage's classes against the labelled ones."""
+"""Compares a category stage's classes with the labelled ones."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""All that an evaluation reports. It names no woman."""
+"""Computes an evaluation's figures, which identify no woman."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -50,7 +50,7 @@ class Unscored(BaseModel):
 class StageFigures(BaseModel):
     threshold: float
     threshold_from_bundle: bool
-    """Otherwise it was set on these very breasts, at 90% specificity."""
+    """False if the threshold was set on the evaluated breasts, at 90% specificity."""
     by_breast: Figures
     by_study: Figures
     by_scanner: dict[str, Figures]
@@ -61,7 +61,7 @@ class StageFigures(BaseModel):
 
 
 class Comparison(BaseModel):
-    """With another bundle, on the breasts that both scored."""
+    """One stage's AUC against that of another bundle, on the breasts that both scored."""
 
     bundle_name: str
     bundle_sha256: str
@@ -79,13 +79,13 @@ class Evaluation(BaseModel):
     for_selection: bool
     women: int
     studies: dict[str, int]
-    """By status."""
+    """The number of studies with each status."""
     stages: dict[str, StageFigures | None]
-    """None without a scored breast that is labelled negative."""
+    """By stage. None where no scored breast is labelled negative."""
     unscored: dict[str, list[Unscored]]
     nodes: NodeFigures | None
     categories: dict[str, CategoryFigures | None] = {}
-    """Of the category stages. None without a labelled woman who has a class."""
+    """By category stage. None where no woman has both a label and a predicted class."""
     comparisons: list[Comparison] = []
 
 
@@ -172,7 +172,10 @@ def _figures(cases: Sequence[Case], threshold: float) -> Figures:
 
 
 def _study_case(exam: ScoredExam, stage: Stage) -> Case | None:
-    """The higher of two breasts. Some sets keep only the side with cancer, so one alone would leak."""
+    """Score a study as its higher breast, if both have scores.
+
+    Some data sets keep only the side with cancer, so a study of one breast would leak its label.
+    """
     breasts = list(exam.breasts(stage))
     scores = [breast.result.score for breast in breasts if breast.result.HasField("score")]
     cases = sorted((case for breast in breasts if (case := breast.case)), key=lambda case: case.positive)
@@ -182,7 +185,7 @@ def _study_case(exam: ScoredExam, stage: Stage) -> Case | None:
 
 
 def _bins(sample: Sample) -> list[Bin]:
-    """Up to ten of equal size, with twenty breasts or more each."""
+    """Split the scores into up to ten calibration bins of equal size, with twenty breasts or more each."""
     edges = np.quantile(sample.scores, np.linspace(0, 1, np.clip(len(sample.scores) // 20, 1, 10) + 1)[1:-1])
     numbers = np.searchsorted(edges, sample.scores)
     return [

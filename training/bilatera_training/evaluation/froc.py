@@ -1,4 +1,4 @@
-"""Whether a map points at the masses: the share found, against false marks on images without cancer."""
+"""FROC analysis: the share of masses that a map finds, against false marks on images without cancer."""
 
 import math
 from collections.abc import Mapping
@@ -25,11 +25,14 @@ class Froc(BaseModel):
     masses: int
     images_without_cancer: int
     found: dict[float, Estimate]
-    """By false marks an image."""
+    """The sensitivity at each rate of false marks per image."""
 
 
 def froc(peaks: Mapping[Example, list[Peak]]) -> Froc | None:
-    """Only sources with known positions give false marks. A mass counts once in each view."""
+    """Compute the FROC curve, in which a mass counts once in each view.
+
+    False marks are counted only in the data sets and scanners whose masses have known positions.
+    """
     strata = {image.stratum for image in peaks if image.masses}
     images = [i for i in peaks if i.masses or (i.label.clear and i.stratum in strata)]
     clear = np.array([not image.masses for image in images])

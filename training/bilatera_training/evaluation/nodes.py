@@ -1,4 +1,4 @@
-"""The node stage's class for each axilla, against the reference and against each reader."""
+"""Compares a stage's class for each axilla with the reference, and with each reader."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ class NodeFigures(BaseModel):
     axillae_with_readers: int
     kappa_by_reader: list[Estimate]
     icc: Estimate
-    """Of the stage and all readers."""
+    """The intraclass correlation of the stage and all readers."""
 
 
 def node_figures(breasts: Sequence[ScoredBreast]) -> NodeFigures | None:

@@ -1,4 +1,4 @@
-"""An evaluation's files."""
+"""Writes an evaluation's page, JSON and table of scores."""
 
 from collections.abc import Sequence
 from pathlib import Path

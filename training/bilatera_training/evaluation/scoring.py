@@ -20,7 +20,7 @@ from bilatera_training.evaluation.statistics import Case
 _MOST_PEAKS = 10
 
 Peak = tuple[float, float, float]
-"""Its height, and its row and column in stored pixels."""
+"""A map's value at a peak, and the peak's row and column in stored pixels."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ScoredExam:
     images: Sequence[Example]
     result: pb.StudyResult
     peaks: dict[tuple[str, Example], list[Peak]] = field(default_factory=dict)
-    """By stage and image."""
+    """The peaks of each map, by stage and image."""
 
     def breasts(self, stage: Stage) -> Iterator["ScoredBreast"]:
         for side, image in sorted({image.side: image for image in self.images}.items()):

@@ -19,7 +19,7 @@ Statistic = Callable[[Array], Array]
 RESAMPLES = 2000
 _AT_A_TIME = 100
 _FEWEST_WOMEN = 5
-"""With fewer, resampling gives an interval that is far too narrow."""
+"""With fewer women, resampling gives an interval that is far too narrow."""
 
 
 class Estimate(BaseModel):
@@ -62,20 +62,20 @@ class Sample:
 
     @property
     def fewest_women(self) -> int:
-        """In the smaller of the two classes, counting sources that have both."""
+        """The number of women in the smaller class, counting only sources that have both classes."""
         classes = zip(*self._groups, strict=True)
         return min((len(set(self.women[np.concatenate(units)])) for units in classes), default=0)
 
     def auc(self) -> Estimate:
-        """Over pairs from one source, since pooling would reward a model for telling scanners apart."""
+        """The AUC over pairs from one source. Pooling would reward a model for telling scanners apart."""
         return self._estimate(self._auc)
 
     def auc_over(self, other: "Sample") -> Estimate:
-        """The gain over other scores of the same cases. Each resample serves for both."""
+        """The gain in AUC over other scores of the same cases, by paired resampling."""
         return self._estimate(lambda weights: self._auc(weights) - other._auc(weights))
 
     def p_value_over(self, other: "Sample") -> float | None:
-        """Two-sided, from the same resamples as `auc_over`."""
+        """The two-sided p-value of `auc_over`, from the same resamples."""
         if self.fewest_women < _FEWEST_WOMEN:
             return None
         gains = _resampled(lambda weights: self._auc(weights) - other._auc(weights), self.women)
@@ -83,7 +83,7 @@ class Sample:
         return min(2 * float(tail + 1) / float(np.isfinite(gains).sum() + 1), 1.0)
 
     def roc(self) -> list[tuple[float, float]]:
-        """The sources' curves, averaged so that the area under the result is the AUC."""
+        """Average the sources' ROC curves, so that the area under the result is `auc`."""
         if not self._groups:
             return []
         rates, curves = np.linspace(0, 1, 201), []
@@ -93,7 +93,7 @@ class Sample:
         return [(0, 0), *zip(rates.round(4).tolist(), mean.round(4).tolist(), strict=True)]
 
     def threshold(self, specificity: float) -> float:
-        """The lowest that reaches it here. Scores have six decimals, and flag from the threshold up."""
+        """The lowest threshold with this specificity. Scores have six decimals, and flag from it upwards."""
         highest_unflagged = np.quantile(self.scores[~self.positive], specificity, method="inverted_cdf")
         return min(round(float(highest_unflagged) + 1e-6, 6), 1)
 
@@ -148,7 +148,7 @@ def share(hits: Array, women: Array) -> Estimate:
 
 
 def no_narrower_than_wilson(found: Estimate, count: int) -> Estimate:
-    """Resampling ten hits out of ten would claim certainty."""
+    """Widen a share's interval to Wilson's, since resampling ten hits out of ten would claim certainty."""
     if found.value is None or found.low is None or found.high is None:
         return found
     low, high = binomtest(round(found.value * count), count).proportion_ci(method="wilson")

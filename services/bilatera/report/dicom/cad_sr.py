@@ -23,7 +23,7 @@ _LIBRARY = (1, 2)
 
 
 def cad_sr(subject: Subject) -> Dataset:
-    """The subject must have an image."""
+    """Build the report. The subject must have at least one image to refer to."""
     root = _container(
         "",
         _DCM.MammographyCADReport,
@@ -41,7 +41,7 @@ def cad_sr(subject: Subject) -> Dataset:
 
 
 def _library(subject: Subject) -> Iterator[Dataset]:
-    """TID 4020."""
+    """Yield an image library entry (TID 4020) for each image."""
     records = {record.sop_instance_uid: record for record in reversed(subject.result.images)}
     for uid, image in subject.images.items():
         entry = item(RelationshipType=_CONTAINS, ValueType="IMAGE", ReferencedSOPSequence=[reference(image)])
@@ -56,7 +56,7 @@ def _library(subject: Subject) -> Iterator[Dataset]:
 
 
 def _summary(subject: Subject) -> Dataset:
-    """TID 4001."""
+    """The overall impression (TID 4001), with an individual impression for each flag."""
     result, verdicts = subject.result, statements.verdicts(subject.result)
     flagged = [verdict for verdict in verdicts if verdict.breast.flagged]
     if statements.is_complete(result):
@@ -75,7 +75,7 @@ def _summary(subject: Subject) -> Dataset:
 
 
 def _impression(subject: Subject, verdict: Verdict) -> Dataset:
-    """TID 4003, with a TID 4006 for each mark."""
+    """One flag's impression (TID 4003), with a single image finding (TID 4006) for each mark."""
     name, intent = verdict.algorithm, _DCM.PresentationRequiredRenderingDeviceIsExpectedToPresent
     findings = [
         _code(
@@ -104,7 +104,7 @@ def _impression(subject: Subject, verdict: Verdict) -> Dataset:
 
 
 def _geometry(subject: Subject, image: Dataset, mark: pb.Mark) -> Iterator[Dataset]:
-    """TID 4021."""
+    """Yield a mark's centre and, if it has one, its outline (TID 4021)."""
     shapes = (
         (_DCM.Center, "POINT", [concepts.point(mark)]),
         (_DCM.Outline, "POLYLINE", concepts.outline(mark)),
@@ -116,7 +116,7 @@ def _geometry(subject: Subject, image: Dataset, mark: pb.Mark) -> Iterator[Datas
 
 
 def _detections(subject: Subject) -> Dataset:
-    """TID 4015, of the validated stages. The template knows only success and failure.
+    """List the validated stages' detections (TID 4015). The template knows only success and failure.
 
     Where no stage is validated, all are listed as failed, so that the study cannot be taken for normal.
     """
@@ -143,7 +143,7 @@ def _detections(subject: Subject) -> Dataset:
 
 
 def _detection(subject: Subject, verdict: Verdict, remark: str, images: list[Dataset]) -> Dataset:
-    """TID 4017, which must name images even where the stage could read none."""
+    """One detection performed (TID 4017). It must name images, even where the stage could read none."""
     details = [
         *_algorithm(_PROPERTIES, subject.result, verdict.algorithm),
         _text(_PROPERTIES, _DCM.AlgorithmParameters, remark),
@@ -153,7 +153,7 @@ def _detection(subject: Subject, verdict: Verdict, remark: str, images: list[Dat
 
 
 def _algorithm(relationship: str, result: pb.StudyResult, name: str) -> list[Dataset]:
-    """TID 4019."""
+    """The algorithm's identification (TID 4019)."""
     parameters = f"Bundle {statements.bundle_name(result)}. {RESEARCH_NOTICE}"
     return [
         _text(relationship, _DCM.AlgorithmName, name),

@@ -1,4 +1,4 @@
-"""What all result objects share: the source study's patient, and who made them."""
+"""The attributes that all result objects share: the source's patient and study, and the equipment."""
 
 import copy
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ _SERIES_TITLES = {Kind.CAD_SR: "CAD SR", Kind.TID1500: "scores", Kind.CAPTURES: 
 
 @dataclass(frozen=True)
 class Subject:
-    """A result as it goes into one woman's record."""
+    """A result, with the source headers of the one patient whose objects are being made."""
 
     result: pb.StudyResult
     revision: Revision

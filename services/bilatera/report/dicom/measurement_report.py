@@ -59,7 +59,7 @@ def measurement_report(subject: Subject) -> Dataset:
 def _groups(
     subject: Subject, verdict: Verdict
 ) -> Iterator[sr.MeasurementsAndQualitativeEvaluations | sr.PlanarROIMeasurementsAndQualitativeEvaluations]:
-    """One for the breast (TID 1501), then one for each mark (TID 1410)."""
+    """Yield a measurement group for the breast (TID 1501), then one for each mark (TID 1410)."""
     breast, result = verdict.breast, subject.result
     algorithm = sr.AlgorithmIdentification(
         verdict.algorithm,
@@ -67,12 +67,13 @@ def _groups(
         parameters=[f"Bundle {statements.bundle_name(result)}", RESEARCH_NOTICE],
     )
     site = [sr.FindingSite(codes.SCT.Breast, laterality=_LATERALITIES[verdict.side])]
-    call = ("flagged" if breast.flagged else "not flagged") if verdict.succeeded else words.standing(breast)
+    flag = "flagged" if breast.flagged else "not flagged"
+    prediction = flag if verdict.succeeded else words.standing(breast)
     score = _term("score") if verdict.succeeded else _term("raw score", "Unvalidated score")
     measurements = [sr.Measurement(_term(one.name), one.value, codes.UCUM.NoUnits) for one in breast.values]
     if breast.HasField("score"):
         measurements.insert(0, sr.Measurement(score, breast.score, codes.UCUM.NoUnits))
-    evaluations = [sr.QualitativeEvaluation(_term("call"), _term(call))]
+    evaluations = [sr.QualitativeEvaluation(_term("call"), _term(prediction))]
     if breast.category:
         evaluations.append(
             sr.QualitativeEvaluation(_term("category"), _term(breast.category, breast.category))

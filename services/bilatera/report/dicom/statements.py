@@ -1,4 +1,4 @@
-"""What every DICOM object may say of a result. All of them say the same."""
+"""The sentences that describe a result, shared by all DICOM objects so that they agree."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class Verdict:
 
     @property
     def marks(self) -> list[pb.Mark]:
-        """The marks of a flag. There are no others, since a viewer shows any mark as a finding."""
+        """Only the suspicious marks of a flagged breast, since a viewer shows any mark as a finding."""
         found = self.breast.marks if self.succeeded and self.breast.flagged else ()
         return [mark for mark in found if not is_benign(mark)]
 
@@ -67,7 +67,7 @@ def verdicts(result: pb.StudyResult) -> list[Verdict]:
 
 
 def series_label(result: pb.StudyResult) -> str:
-    """A word or two, for a list of series."""
+    """The outcome in a word or two, for SeriesDescription."""
     if not result.stages:
         return "NOT SCREENED"
     if any(verdict.breast.flagged for verdict in verdicts(result)):
@@ -96,7 +96,7 @@ def headline(result: pb.StudyResult) -> str:
 
 
 def remarks(result: pb.StudyResult, revision: Revision) -> list[str]:
-    """What bears on the reading of the verdicts."""
+    """The result's warnings and notes, and how it relates to earlier revisions."""
     notes = [*(plain(f"Warning: {warning}.") for warning in result.warnings), *map(plain, result.notes)]
     relations = [f"It replaces {_named(earlier)}." for earlier in revision.replaces]
     relations += [
@@ -132,5 +132,5 @@ def provenance(result: pb.StudyResult) -> str:
 
 
 def plain(text: str) -> str:
-    """Printable ASCII without the value separator, which any source's character set can hold."""
+    """Replace the value separator with `?`, and all else that some character set could not hold."""
     return "".join(character if " " <= character <= "}" and character != "\\" else "?" for character in text)

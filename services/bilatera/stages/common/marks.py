@@ -16,13 +16,13 @@ _PEAKS_APART_MM, _PEAK_SMOOTHING_MM = 15.0, 3.0
 
 
 def peak_marks(layers: Iterable[Layer]) -> list[pb.Mark]:
-    """The highest place of each map that reaches half the height of the highest, strongest first."""
+    """Mark each map's maximum if it is above zero and at least half of the highest, strongest first."""
     marks = sorted(map(_peak, layers), key=lambda mark: -mark.score)
-    return [mark for mark in marks if mark.score >= marks[0].score / 2]
+    return [mark for mark in marks if mark.score > 0 and mark.score >= marks[0].score / 2]
 
 
 def local_peaks(layer: Layer, most: int) -> list[pb.Mark]:
-    """The separate maxima of a map that has its canvas's size, highest first."""
+    """Mark a map's separate local maxima, highest first. The map must have its canvas's size."""
     # Smoothing gives a flat, clipped top one maximum, in its middle.
     smooth = cv2.GaussianBlur(layer.values, (0, 0), _PEAK_SMOOTHING_MM / layer.frame.canvas.spacing_mm)
     tops = layer.values * (smooth == cv2.dilate(smooth, np.ones((5, 5), np.uint8)))

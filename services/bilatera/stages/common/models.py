@@ -6,6 +6,7 @@ from typing import Annotated
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, Field
 
 from bilatera.imaging.frame import Canvas
@@ -74,9 +75,9 @@ class ModelSet:
         return results
 
 
-def check_unit_range(values: Image, what: str) -> None:
+def check_unit_range(values: ArrayLike, what: str) -> None:
     """Raise `FloatingPointError` outside 0..1. NaN would pass as "below the threshold", or as a blank map."""
-    if not np.all(np.abs(values - 0.5) <= 0.5 + 1e-6):
+    if not np.all(np.abs(np.subtract(values, 0.5)) <= 0.5 + 1e-6):
         raise FloatingPointError(f"{what} is not within 0..1")
 
 

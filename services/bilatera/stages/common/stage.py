@@ -108,7 +108,7 @@ class Stage:
     models: Mapping[str, Signature]
     """By name. Each is a file `<name>.onnx` in a bundle, and belongs to this stage alone."""
     run: Callable[[StageInput], StageOutput]
-    """Called only where at least one side has images."""
+    """Called only if a side has images; for a suspicion score of the whole study, only if both have."""
     finding: str = ""
     """What a flag is called. It defaults to the title."""
     occult_finding: str = ""
