@@ -1,9 +1,6 @@
-"""What all tests share: the screened phantom, the real images, seeded properties and no skips in CI."""
+"""What all tests share: bundles, the screened phantom, the real images, and the rule for skips in CI."""
 
-import io
 import os
-import subprocess
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +12,8 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
-from tests.released.frozen import COMMIT, FROZEN
-from tests.support import phantom, program, scores
+from tests.released.frozen import FROZEN
+from tests.support import phantom, scores
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -46,14 +43,9 @@ def flagging_bundle():
 
 
 @pytest.fixture(scope="session")
-def released_bundle(tmp_path_factory):
-    """The folder of the bundle that 0.3.0 shipped, from git's history."""
-    command = [program("git"), "archive", "--format=zip", "-0", f"{COMMIT}:services/bilatera/models"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"{NO_DATA}: commit {COMMIT[:7]}; run `git fetch --unshallow`")
-    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(folder := tmp_path_factory.mktemp("released"))
-    return folder
+def released_bundle():
+    """The folder of the bundle that 0.3.0 shipped."""
+    return FROZEN / "shipped"
 
 
 @pytest.fixture(scope="session")
@@ -107,6 +99,7 @@ def pytest_make_collect_report():
 
 
 def _fail_skip_in_ci(report):
+    """CI installs every program, so a missing one is a fault. Only data may be missing."""
     if report.skipped and os.environ.get("CI") and NO_DATA not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"a skip fails in CI: {report.longrepr}"

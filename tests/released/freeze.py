@@ -15,6 +15,7 @@ import PIL.Image
 
 import bilatera as package
 from bilatera.dicom.phantom import write_study
+from bilatera.inference.bundle import Bundle
 from bilatera.intake.discover import find_studies
 from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import service_pb2 as api
@@ -56,6 +57,7 @@ def labelled(name, seeds):
 
 def freeze_bundles(out):
     """Also an evaluation, an audit, a labelled manifest and the record of women."""
+    shutil.copytree(Bundle.load().folder, out / "shipped", ignore=shutil.ignore_patterns("*.md"))
     write_tiny_bundle(out / "tiny")
     fitted = labelled("fitted", range(100, 100 + WOMEN_TO_CALIBRATE))
     names = ("--name", "test-only-calibrated", "--population", "generated phantoms")
@@ -75,7 +77,7 @@ def freeze_golden(out):
         uids[name] = images["L-MLO"].StudyInstanceUID
     golden = {}
     for bundle in ("tiny", "calibrated", "shipped"):
-        run("screen", "golden", "--out", bundle, *([] if bundle == "shipped" else ["--bundle", out / bundle]))
+        run("screen", "golden", "--out", bundle, "--bundle", out / bundle)
         golden[bundle] = {
             name: breasts(read_json(Path(bundle, uids[name], "result.json"))) for name in GOLDEN
         }

@@ -7,7 +7,6 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 FROZEN = Path(__file__).with_name("0.3.0")
-COMMIT = "8741cb15f9faa01ffb3ee35986b143e1279df1f6"
 # Other processors round differently, and the networks amplify that.
 SCORE_TOLERANCE = 0.002
 
