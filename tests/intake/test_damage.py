@@ -4,7 +4,10 @@ import io
 import os
 import zipfile
 
+import pytest
+
 from bilatera.dicom.phantom import write_study
+from bilatera.errors import InputError
 from bilatera.intake.discover import find_studies
 from tests.support import REFUSED, image, phantom, write_manifest
 
@@ -16,10 +19,10 @@ def test_a_zip_that_has_lost_its_list_of_files_is_refused(tmp_path):
     assert "list of files is damaged" in study.refusal_reason
 
 
-def test_a_nul_in_a_manifests_path_refuses_that_image(tmp_path):
+def test_a_nul_in_a_manifest_is_named_by_its_line(tmp_path):
     manifest = write_manifest(tmp_path / "list.csv", [["one", "L", "CC", "a\0.png", "0.4", "0.4"]])
-    (study,) = find_studies([manifest]).studies
-    assert "no such file" in study.files[0].header.exclusion.reason
+    with pytest.raises(InputError, match="line 2: the text holds a NUL"):
+        find_studies([manifest])
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, screen):

@@ -36,8 +36,7 @@ def test_pictures_screen_as_their_dicom_does(tmp_path, screen, assert_same, suff
     "resave",
     [
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("cp1252"),
-        lambda text: text.replace(",", "\t").encode("utf-16"),
+        lambda text: text.replace(",", "\t").encode(),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace("Zoë 1", "Zoë\xa01", 1).encode(),
         lambda text: ("sep=;\n" + text.replace(",", ";").replace("0.4", "0,4")).encode(),
@@ -60,6 +59,23 @@ def test_the_manifest_reads_alike_however_it_was_saved(manifest, resave):
     manifest.write_bytes(resave(manifest.read_text()))
     assert find_studies([manifest]) == expected
     assert len(expected.studies[0].candidates) == 4
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".txt"])
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [("cp1252", "line 2: the text is not UTF-8"), ("utf-16", "line 1: the text is not UTF-8")],
+)
+def test_another_encoding_is_refused_with_the_way_to_save_it(manifest, suffix, encoding, message):
+    (path := manifest.with_suffix(suffix)).write_bytes(manifest.read_text().encode(encoding))
+    with pytest.raises(InputError, match=f'{message}; save the file as "CSV UTF-8"'):
+        find_studies([path])
+
+
+@pytest.mark.parametrize("cell", ["№17", "Ã©", "Ж-17", "山田", "17\u00a0½"])
+def test_any_script_is_read_as_it_was_written(tmp_path, cell):
+    (tmp_path / "t.csv").write_bytes(f"patient,side\n{cell},L\n".encode())
+    assert [row["patient"] for row in read_table(tmp_path / "t.csv", ["patient"])] == [cell]
 
 
 @given(

@@ -1,6 +1,7 @@
 """A site's own DICOM and tables, and VinDr-Mammo, into a manifest."""
 
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from bilatera.intake.discover import find_studies
 from bilatera.intake.load import load_study
 from bilatera.intake.table import Row
 from bilatera_training.data.cached_dataset import CachedDataset
+from bilatera_training.data.cohort import Rules, build_cohort
 from bilatera_training.data.dates import DateOrder, read_dates
 from bilatera_training.data.manifest import Label, Nodes, read_manifest, write_manifest
 from bilatera_training.data.site import import_site
@@ -89,11 +91,27 @@ def test_a_cohort_keeps_cases_and_controls_and_counts_all_else(archive, tmp_path
         ("007,21-03-23,L", "a year of two digits"),
         ("7.000,2021-03-01,L", "thousands separator"),
         ("007,2021-03-01,2", "write L or R"),
+        ("both,2021-03-01,L\n007\0,2021-03-01,L", "line 3: the text holds a NUL"),
+        ("both,2021-03-01,L\n?007,2021-03-01,L", "a lost or stray character"),
     ],
 )
 def test_a_registry_that_could_be_misread_is_refused(archive, tmp_path, row, message):
     run = cohort(archive, tmp_path, f"patient,diagnosis_date,side\n{row}")
     assert (run.returncode, message in run.stderr, (tmp_path / "m.csv").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("stored", "listed"),
+    [("№17", "№17"), ("17", "\u200e17\u200b"), ("17", "\uff11\uff17"), ("Zoe\u0308", "ZOË")],
+)
+def test_a_cancer_stays_a_case_in_any_script_and_with_invisible_characters(tmp_path, stored, listed):
+    write_exam(tmp_path / "in", "1.1", stored, "20200601")
+    write_exam(tmp_path / "in", "1.2", "other", "20200601")
+    table = f"patient,diagnosis_date,side\n{listed},2021-03-01,L\nother,2021-03-01,L"
+    (tmp_path / "registry.csv").write_bytes(table.encode())
+    rules = Rules((30, 730), 730, date(2024, 12, 31))
+    examples = build_cohort(tmp_path / "in", tmp_path / "registry.csv", "site", rules, None).examples
+    assert {e.label for e in examples if e.woman == stored and e.side == "L"} == {Label.CANCER}
 
 
 def dates(*cells, order=None):

@@ -68,7 +68,7 @@ def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
             )
         else:
             # An invisible difference between two rows must not part a woman's views.
-            studies[" ".join(row["study"].replace("\0", " ").split())].append(_file(row, path.parent))
+            studies[" ".join(row["study"].split())].append(_file(row, path.parent))
     return dict(studies), faults
 
 
@@ -86,7 +86,7 @@ def picture_file(
 
 
 def _file(row: Row, folder: Path) -> StudyFile:
-    written = row["path"].replace("\\", "/").replace("\0", "\ufffd")
+    written = row["path"].replace("\\", "/")
     source = Source(folder / written)
     try:
         side, view = _side(row), _view(row)

@@ -1,4 +1,4 @@
-"""Reads a table however a spreadsheet saved it."""
+"""Reads a UTF-8 table, whatever its separator, its letter case and the lines around it."""
 
 import csv
 import io
@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
-
 from bilatera.errors import InputError
 
 MAX_TABLE_BYTES = 64 << 20
+
+_HOW_TO_SAVE = 'save the file as "CSV UTF-8"'
 
 
 class NoHeader(InputError):
@@ -62,10 +62,15 @@ def read_table(path: Path, required: Collection[str], aliases: Mapping[str, str]
 def _text(path: Path) -> str:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path.name}: a table may be {MAX_TABLE_BYTES >> 20} MiB at most; split it")
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise NoHeader(f"{path.name}: not text; save it as CSV UTF-8")
-    return str(text)
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InputError(f"{path.name} line {line}: the text is not UTF-8; {_HOW_TO_SAVE}") from error
+    if "\0" in text:
+        line = len(text[: text.index("\0") + 1].splitlines())
+        raise InputError(f"{path.name} line {line}: the text holds a NUL; remove it, or {_HOW_TO_SAVE}")
+    return text
 
 
 def _columns(cells: list[str], aliases: Mapping[str, str]) -> list[str]:

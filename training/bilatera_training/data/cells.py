@@ -1,6 +1,7 @@
-"""The cells of a table of labels. What cannot be read is refused, since a guess would be a wrong label."""
+"""Reads the cells of a table of labels. It refuses what is unclear, since a guess may be a wrong label."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
@@ -15,11 +16,12 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def text(row: Row, column: str) -> str:
-    """Less the apostrophe that keeps a spreadsheet from running it."""
+    """The cell, without the leading apostrophe that keeps a spreadsheet from running it as a formula."""
     return re.sub(r"^'(?=[=+\-@])", "", row[column])
 
 
 def name(row: Row, column: str) -> str:
+    """The cell as an id or a name. An empty one is refused, and so is one that a spreadsheet rounded."""
     if not row[column]:
         raise InputError(f"{row.place}: {column} is empty; fill it in on every row")
     if ROUNDED_NUMBER.fullmatch(row[column]):
@@ -42,7 +44,7 @@ def side(row: Row, column: str) -> Side:
 
 
 def flag(row: Row, column: str) -> bool:
-    """An empty cell is refused: an unknown cancer label is no negative."""
+    """The cell as yes or no. An empty one is refused, since an unknown cancer label is no negative."""
     word = row[column].casefold().replace(",", ".").removesuffix(".00").removesuffix(".0")
     if word not in ("0", "1", "false", "true", "no", "yes"):
         raise InputError(f"{row.place}: {column} is {row[column]!r}; write 0 or 1")
@@ -50,8 +52,17 @@ def flag(row: Row, column: str) -> bool:
 
 
 def bare(identifier: str) -> str:
-    """An id less what spreadsheets and typists change: letter case, leading zeros and spaces."""
+    """An id without what spreadsheets and typists change: letter case, leading zeros and spaces.
+
+    Stored records of women hold ids in this form, so it must not change.
+    """
     return "".join(identifier.casefold().split()).lstrip("0") or identifier
+
+
+def _comparable(identifier: str) -> str:
+    """A bare id, also without invisible characters, and with one Unicode form of each accent and digit."""
+    folded = unicodedata.normalize("NFKC", identifier)
+    return bare("".join(char for char in folded if unicodedata.category(char) not in ("Cc", "Cf")))
 
 
 class Ids:
@@ -60,12 +71,19 @@ class Ids:
     def __init__(self, known: Iterable[str]) -> None:
         self._known = defaultdict(set)
         for identifier in filter(None, known):
-            self._known[bare(identifier)].add(identifier)
+            self._known[_comparable(identifier)].add(identifier)
 
     def match(self, row: Row, column: str) -> str | None:
-        alike = self._known.get(bare(name(row, column)), set())
+        """The images' spelling of the cell's id, or None. An id that fits two of them is refused."""
+        alike = self._known.get(_comparable(name(row, column)), set())
         if not alike and re.fullmatch(r"\d{1,3}([.,' \xa0]\d{3})+", row[column]):
             raise InputError(f"{row.place}: {row[column]} has a thousands separator; format {column} as text")
+        # A spreadsheet writes ? for each character that the chosen encoding lacks.
+        if not alike and re.search(r"[?\ufffd\x00-\x1f]", row[column]):
+            raise InputError(
+                f"{row.place}: {row[column]!r} holds a lost or stray character; "
+                'correct it, and save the file as "CSV UTF-8"'
+            )
         if len(alike) > 1:
             raise InputError(
                 f"{row.place}: {row[column]} may be {' or '.join(sorted(alike))} in the images; "

@@ -1,4 +1,4 @@
-"""A column of dates, however it is spelled, unless day and month could be swapped."""
+"""Reads a column of dates, however it is spelled, unless day and month could be swapped."""
 
 import re
 from collections.abc import Sequence
