@@ -43,7 +43,7 @@ _CONVERSIONS = {
     "jpeg-baseline": "dcmcjpeg +eb +un",
     "jpeg-ls": "dcmcjpls",
 }
-_READ_BY_GDCM = ("rle", "jpeg-baseline", "jpeg-ls", "jpeg-2000")
+_READ_BY_C_LIBRARIES = ("jpeg-baseline", "jpeg-ls", "jpeg-2000")
 _MANIFEST = "study,patient,side,view,path,row_spacing,column_spacing\nstudy 1,7,L,MLO,view.{},1.0,1.0\n"
 
 
@@ -82,7 +82,7 @@ def fuzz_readers(inputs, seeds):
     for seed, outcome in run_isolated(worker, seeds, processes=cores(), timeout_s=CAP_S):
         name = damaged(inputs, seed)[0]
         if isinstance(outcome, Crash):
-            excused = name in _READ_BY_GDCM and re.search("SIGABRT|SIGSEGV", outcome.reason)
+            excused = name in _READ_BY_C_LIBRARIES and re.search("SIGABRT|SIGSEGV", outcome.reason)
             outcome = f"{'decoder crash' if excused else FAULT}: {outcome.reason}"
         yield seed, name, outcome
 

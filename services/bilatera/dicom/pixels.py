@@ -1,4 +1,4 @@
-"""From a DICOM file to the grey levels that a viewer shows (PS3.3 C.11), tissue bright."""
+"""Turns a DICOM file into the grey levels that a viewer shows (PS3.3 C.11), tissue bright."""
 
 import warnings
 from typing import IO, Any
@@ -6,23 +6,13 @@ from typing import IO, Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.encaps import generate_frames
 from pydicom.pixels.processing import apply_modality_lut, apply_voi
-from pydicom.pixels.utils import pixel_array
 
 from bilatera.dicom.dataset import code_string, holder, read_whole_dataset, values
+from bilatera.dicom.decoding import stored_values
 from bilatera.errors import InputError
 from bilatera.imaging.types import Image, Mask
-
-_JPEG_FAMILY = {*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes}
-_OVERLAY_BIT_POSITIONS = range(0x6000_0102, 0x6020_0102, 0x2_0000)
-_UNCOMPRESSED: dict[tuple[bool | None, bool | None], uid.UID] = {
-    (True, True): uid.ImplicitVRLittleEndian,
-    (False, True): uid.ExplicitVRLittleEndian,
-    (False, False): uid.ExplicitVRBigEndian,
-}
 
 
 def read_pixels(file: IO[bytes], *, voi: bool = True) -> Image:
@@ -30,51 +20,12 @@ def read_pixels(file: IO[bytes], *, voi: bool = True) -> Image:
     try:
         with warnings.catch_warnings(action="ignore"):
             dataset = read_whole_dataset(file)
-            return _displayed(_stored(dataset), dataset, voi)
+            return _displayed(stored_values(dataset), dataset, voi)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # pydicom and its decoders raise every kind of error on a damaged file
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"the pixels cannot be decoded ({cause}); send the file again") from error
-
-
-def _stored(dataset: Dataset) -> NDArray[np.integer[Any]]:
-    if not dataset.get("PixelData"):
-        raise InputError("no PixelData (7FE0,0010): the file is truncated or a header alone; send it again")
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        dataset.file_meta.TransferSyntaxUID = _UNCOMPRESSED[dataset.original_encoding]
-    syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax in _JPEG_FAMILY:
-        # Some decoders fill in what is missing from a codestream and report no error.
-        stream = next(generate_frames(dataset.PixelData, number_of_frames=1))
-        if b"\xff\xd9" not in stream.rstrip(b"\0")[-16:]:
-            raise InputError("the compressed PixelData (7FE0,0010) is truncated; send the file again")
-        if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
-            _decompress_lossless(dataset, stream)
-    try:
-        stored = pixel_array(dataset)
-    except RuntimeError as error:
-        if syntax == uid.JPEGExtended12Bit:
-            raise InputError(
-                "12-bit lossy JPEG needs the optional GPL decoder; install the extra `jpeg12`"
-            ) from error
-        raise
-    if stored.ndim != 2 or stored.itemsize > 2:
-        raise InputError("PixelData (7FE0,0010) is not one grey frame of 8 to 16 bits; send a 2D view")
-    return stored
-
-
-def _decompress_lossless(dataset: Dataset, stream: bytes) -> None:
-    # numba is slow to import, and a gateway never decodes.
-    from bilatera.dicom.lossless import decode_lossless
-
-    samples = decode_lossless(stream, (dataset.Rows, dataset.Columns))
-    # A wrong bit offsets every sample after it. Only a sign or an old overlay belongs above BitsStored.
-    overlaid = any(dataset[tag].value for tag in _OVERLAY_BIT_POSITIONS if tag in dataset)
-    if int(samples.max()) >> dataset.BitsStored and not dataset.PixelRepresentation and not overlaid:
-        raise ValueError("the JPEG's samples do not fit in BitsStored")
-    dataset.PixelData = samples.astype(f"<u{dataset.BitsAllocated // 8}", copy=False).tobytes()
-    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
 
 
 def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset, voi: bool) -> Image:

@@ -1,5 +1,6 @@
-"""Mammograms kept as PNG, JPEG, TIFF or PGM."""
+"""Reads mammograms that are kept as PNG, JPEG, TIFF or PGM."""
 
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,9 @@ from typing import IO
 import numpy as np
 import PIL.ExifTags
 import PIL.Image
+import simplejpeg
 
+from bilatera.dicom.jpeg_stream import read_frame_header
 from bilatera.errors import InputError
 from bilatera.imaging.types import Image
 
@@ -20,7 +23,10 @@ def picture_shape(file: IO[bytes]) -> tuple[int, int]:
 
 
 def read_picture(file: IO[bytes]) -> Image:
-    """The grey levels, at their full depth."""
+    """Decode the grey levels, at their full depth. Damage that a decoder can tell is an `InputError`."""
+    with _opened(file) as picture:
+        # Pillow checks a PNG's checksums only on request, and cannot decode the picture afterwards.
+        picture.verify()
     with _opened(file) as picture:
         if picture.format == "TIFF" and getattr(picture, "is_animated", False):
             raise InputError("the TIFF has several pages; save one view a file")
@@ -28,6 +34,8 @@ def read_picture(file: IO[bytes]) -> Image:
             raise InputError(
                 "its Orientation tag turns or mirrors it; save the pixels as they are to be seen"
             )
+        if picture.format in ("JPEG", "MPO"):
+            picture = _decoded_strictly(file, grey=picture.mode == "L")
         is_grey = picture.mode in ("L", "F") or picture.mode.startswith("I")
         if not is_grey and np.mean(np.ptp(np.asarray(picture.convert("RGB"))[::4, ::4], axis=2) > 24) > 0.05:
             raise InputError("the image is in false colour; export it in grey")
@@ -35,6 +43,18 @@ def read_picture(file: IO[bytes]) -> Image:
     if not np.isfinite(pixels).all():
         raise InputError("some pixels are not finite numbers; export the image again")
     return pixels
+
+
+def _decoded_strictly(file: IO[bytes], *, grey: bool) -> PIL.Image.Image:
+    """Decode a JPEG, or raise `ValueError`. Pillow would fill in what is damaged, and say nothing."""
+    file.seek(0)
+    stream = file.read()
+    if not grey:
+        return PIL.Image.fromarray(simplejpeg.decode_jpeg(stream, "RGB", strict=True))
+    # numba is slow to import, and a gateway never decodes.
+    from bilatera.dicom.lossy import decode_lossy
+
+    return PIL.Image.fromarray(decode_lossy(stream, read_frame_header(stream)))
 
 
 @contextmanager
@@ -49,5 +69,5 @@ def _opened(file: IO[bytes]) -> Iterator[PIL.Image.Image]:
         raise InputError("the image has over 100 megapixels; shrink it") from error
     except PIL.UnidentifiedImageError as error:
         raise InputError("not a PNG, JPEG, TIFF or PGM file; DICOM needs no manifest") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except (OSError, ValueError, SyntaxError, IndexError, struct.error) as error:
         raise InputError(f"the image is damaged ({error}); export it again") from error

@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pydicom.pixels.decoders.base import get_decoder
 from pynetdicom import _config, evt
 from pynetdicom.ae import ApplicationEntity
 from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.pdu_primitives import A_ASSOCIATE
 
+from bilatera.dicom.decoding import DECODED_SYNTAXES
 from bilatera.errors import InputError, SetupError
 from bilatera.pacs.addresses import parse_callers
 from bilatera.pacs.arrivals import Arrivals
@@ -106,7 +106,9 @@ class Receiver:
                 event.assoc.kill()
         # pynetdicom takes the first transfer syntax of each context.
         for context in request.presentation_context_definition_list:
-            context.transfer_syntax.sort(key=lambda syntax: (not _is_decoded(syntax), syntax in _LOSSY))
+            context.transfer_syntax.sort(
+                key=lambda syntax: (syntax not in DECODED_SYNTAXES, syntax in _LOSSY)
+            )
 
     def _on_rejected(self, event: Event) -> None:
         request = event.assoc.requestor.primitive
@@ -157,10 +159,3 @@ def bound_silence(event: Event, timeout_s: float) -> None:
     """Give the socket a time limit, since pynetdicom's own do not end a read or a write that has begun."""
     if event.assoc.dul.socket and event.assoc.dul.socket.socket:
         event.assoc.dul.socket.socket.settimeout(timeout_s)
-
-
-def _is_decoded(syntax: uid.UID) -> bool:
-    try:
-        return get_decoder(syntax).is_available
-    except NotImplementedError:
-        return False

@@ -1,0 +1,110 @@
+"""Decodes PixelData into stored values, and refuses whatever a decoder can tell is damaged.
+
+Each transfer syntax has one decoder. Left to itself, pydicom would try one after another until the most
+lenient made an image of the damage.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from openjpeg.utils import get_parameters
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.encaps import generate_frames
+from pydicom.pixels.utils import get_expected_length, pixel_array
+
+from bilatera.dicom.jpeg_stream import LOSSLESS, read_frame_header
+from bilatera.errors import InputError
+
+_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+DECODED_SYNTAXES = frozenset(
+    [*uid.UncompressedTransferSyntaxes, uid.RLELossless, *_JPEG, *uid.JPEGLSTransferSyntaxes, *_JPEG_2000]
+)
+
+_OVERLAY_BIT_POSITIONS = range(0x6000_0102, 0x6020_0102, 0x2_0000)
+_UNCOMPRESSED: dict[tuple[bool | None, bool | None], uid.UID] = {
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+_NOT_GREY = "PixelData (7FE0,0010) is not one grey frame of 8 to 16 bits; send a 2D view"
+
+
+def stored_values(dataset: Dataset) -> NDArray[np.integer[Any]]:
+    """Decode a dataset's one grey frame. The dataset may be left decompressed."""
+    if not dataset.get("PixelData"):
+        raise InputError("no PixelData (7FE0,0010): the file is truncated or a header alone; send it again")
+    if dataset.SamplesPerPixel != 1 or dataset.BitsAllocated not in (8, 16):
+        raise InputError(_NOT_GREY)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = _UNCOMPRESSED[dataset.original_encoding]
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax not in DECODED_SYNTAXES:
+        raise InputError(f"the transfer syntax {syntax.name} is not decoded; send the file uncompressed")
+    stored = _decompressed(dataset, syntax) if syntax.is_compressed else _uncompressed(dataset)
+    if stored.ndim != 2 or stored.itemsize > 2:
+        raise InputError(_NOT_GREY)
+    return stored
+
+
+def _uncompressed(dataset: Dataset) -> NDArray[np.integer[Any]]:
+    # Some writers pad the pixels. An excess of whole rows or columns means that Rows or Columns is wrong.
+    excess = (len(dataset.PixelData) - get_expected_length(dataset)) // (dataset.BitsAllocated // 8)
+    odd_byte = 1 if dataset.BitsAllocated == 8 else 0
+    if excess > odd_byte and min(excess % dataset.Rows, excess % dataset.Columns) <= odd_byte:
+        raise ValueError("there are more pixels than Rows x Columns")
+    return pixel_array(dataset)
+
+
+def _decompressed(dataset: Dataset, syntax: uid.UID) -> NDArray[np.integer[Any]]:
+    # numba is slow to import, so its decoders are imported only when a file needs one.
+    stream, *more = generate_frames(dataset.PixelData, number_of_frames=1)
+    if more:
+        raise InputError(_NOT_GREY)
+    shape = (dataset.Rows, dataset.Columns)
+    if syntax == uid.RLELossless:
+        from bilatera.dicom.rle import decode_rle
+
+        return _as_stored(decode_rle(stream, shape, dataset.BitsAllocated // 8), dataset)
+    # Some decoders fill in what is missing from a codestream and report no error.
+    if b"\xff\xd9" not in stream.rstrip(b"\0")[-16:]:
+        raise InputError("the compressed PixelData (7FE0,0010) is truncated; send the file again")
+    if syntax in _JPEG_2000:
+        found = get_parameters(stream)
+        _check_shape((found["rows"], found["columns"], found["samples_per_pixel"]), shape)
+        return pixel_array(dataset, decoding_plugin="pylibjpeg")
+    frame = read_frame_header(stream)
+    _check_shape((frame.rows, frame.columns, frame.components), shape)
+    if syntax in uid.JPEGLSTransferSyntaxes:
+        return pixel_array(dataset, decoding_plugin="pyjpegls")
+    if frame.process == LOSSLESS:
+        from bilatera.dicom.lossless import decode_lossless
+
+        _check_range(samples := decode_lossless(stream, shape), dataset)
+        return _as_stored(samples, dataset)
+    from bilatera.dicom.lossy import decode_lossy
+
+    # Ringing can overshoot BitsStored, and would wrap to black.
+    most = (1 << (dataset.BitsAllocated if dataset.PixelRepresentation else dataset.BitsStored)) - 1
+    return _as_stored(decode_lossy(stream, frame).clip(max=min(most, (1 << frame.precision) - 1)), dataset)
+
+
+def _check_shape(found: tuple[object, object, object], shape: tuple[int, int]) -> None:
+    if found != (*shape, 1):
+        raise ValueError("the JPEG is no grey image of Rows x Columns")
+
+
+def _check_range(samples: NDArray[np.uint16], dataset: Dataset) -> None:
+    """A wrong bit offsets every sample after it. Only a sign or an old overlay belongs above BitsStored."""
+    overlaid = any(dataset[tag].value for tag in _OVERLAY_BIT_POSITIONS if tag in dataset)
+    if int(samples.max()) >> dataset.BitsStored and not dataset.PixelRepresentation and not overlaid:
+        raise ValueError("the JPEG's samples do not fit in BitsStored")
+
+
+def _as_stored(samples: NDArray[np.unsignedinteger[Any]], dataset: Dataset) -> NDArray[np.integer[Any]]:
+    """Let pydicom give decoded samples their sign, and clear their unused bits."""
+    dataset.PixelData = samples.astype(f"<u{dataset.BitsAllocated // 8}", copy=False).tobytes()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    return pixel_array(dataset)
