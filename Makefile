@@ -62,6 +62,7 @@ lint: install
 
 chaos: install redis
 	$(BIN)/python -m tests.service.campaign --studies 200
+	$(BIN)/python -m tests.corrections.sequences --sequences 1000
 
 bench: install redis
 	$(BIN)/python -m tests.benchmarks $(ONLY)

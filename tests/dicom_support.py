@@ -52,6 +52,21 @@ def impression(cad):
     return nodes(cad, "Impression Description")[0].TextValue
 
 
+def evidence(document):
+    """The SOPInstanceUIDs of the images that a report is about."""
+    return set(_referenced(document.get("CurrentRequestedProcedureEvidenceSequence", [])))
+
+
+def predecessors(document):
+    """The SOPInstanceUIDs of the reports that this one replaces."""
+    return _referenced(document.get("PredecessorDocumentsSequence", []))
+
+
+def _referenced(studies):
+    series = [one for study in studies for one in study.ReferencedSeriesSequence]
+    return [instance.ReferencedSOPInstanceUID for one in series for instance in one.ReferencedSOPSequence]
+
+
 def cad_marks(cad):
     """The algorithm, the image's UID, the column and the row of each mark."""
     (library,) = nodes(cad, "Image Library")

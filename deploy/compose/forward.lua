@@ -1,6 +1,7 @@
--- Has Orthanc forward mammograms to the modality "bilatera". SendToModality would not try again after a failure.
+-- Has Orthanc forward mammograms and rejection notes to the modality "bilatera".
+-- SendToModality would not try again after a failure.
 function OnStoredInstance(id, tags, metadata, origin)
-  if tags['Modality'] == 'MG' then
+  if tags['Modality'] == 'MG' or tags['Modality'] == 'KO' then
     RestApiPost('/modalities/bilatera/store', '{"Resources": ["' .. id .. '"], "Synchronous": false}')
   end
 end

@@ -84,6 +84,16 @@ tests:
         eval_time: 30m
         exp_alerts: [{exp_labels: {severity: critical, job: bilatera-triton}, exp_annotations: *models}]
 
+  - name: a deletion fails briefly, and then for long
+    interval: 1m
+    input_series:
+      - {series: bilatera_deletion_failing, values: 1x3 0x10 1x20}
+    alert_rule_test:
+      - {alertname: BilateraDeletionFailing, eval_time: 12m}
+      - alertname: BilateraDeletionFailing
+        eval_time: 30m
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: Data of deleted studies is still stored.}}]
+
   - name: the spool and Redis fill, and a Redis without a limit is never full
     interval: 1m
     input_series:

@@ -96,8 +96,7 @@ class Orthanc:
 
     def results(self, study):
         """The files of our objects in the one study of Orthanc's that has this UID, by their ids there."""
-        (found,) = self._session.post(f"{self.url}/tools/lookup", uid_of(study)).json()
-        instances = self._session.get(f"{self.url}/studies/{found['ID']}/instances").json()
+        instances = self._session.get(f"{self.url}/studies/{self._id(uid_of(study))}/instances").json()
         files = {
             one["ID"]: self._session.get(f"{self.url}/instances/{one['ID']}/file").content
             for one in instances
@@ -114,3 +113,27 @@ class Orthanc:
     def remove(self, instances):
         for name in instances:
             self._session.delete(f"{self.url}/instances/{name}").raise_for_status()
+
+    def remove_images(self, images):
+        self.remove(self._id(image.SOPInstanceUID) for image in images.values())
+
+    def forward(self, study):
+        """Send the bridge the whole study, as a user does by hand."""
+        self._post("modalities/bilatera/store", {"Resources": [self._id(uid_of(study))]})
+
+    def modify(self, study, **attributes):
+        """Correct a study as Orthanc does, in a copy with new UIDs. Returns the copy's StudyInstanceUID."""
+        made = self._post(f"studies/{self._id(uid_of(study))}/modify", {"Replace": attributes, "Force": True})
+        return self._session.get(f"{self.url}{made['Path']}").json()["MainDicomTags"]["StudyInstanceUID"]
+
+    def patient_ids(self):
+        patients = self._session.get(f"{self.url}/patients?expand").json()
+        return {patient["MainDicomTags"]["PatientID"] for patient in patients}
+
+    def _id(self, uid):
+        (found,) = self._session.post(f"{self.url}/tools/lookup", uid).json()
+        return found["ID"]
+
+    def _post(self, path, body):
+        (reply := self._session.post(f"{self.url}/{path}", json=body)).raise_for_status()
+        return reply.json()

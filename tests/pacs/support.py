@@ -86,7 +86,7 @@ class Archive:
         ]
 
     def report(self, study, number=1):
-        """The CAD SR of this edition, once all its objects are here."""
+        """The CAD SR of this revision, once all its objects are here."""
         until(lambda: len(self.of(study)) >= 3 * number, f"result {number}")
         return self.of(study, CAD_SR)[number - 1]
 

@@ -6,7 +6,7 @@ import ssl
 from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from bilatera.standalone.programs import HOST
-from tests.dicom_support import CAPTURE, TID1500, coded, impression
+from tests.dicom_support import CAPTURE, TID1500, coded, impression, predecessors
 from tests.pacs.support import (
     Archive,
     gauge,
@@ -19,11 +19,6 @@ from tests.pacs.support import (
 )
 from tests.service.harness import until
 from tests.support import changed, item, with_pixels
-
-
-def predecessor(report):
-    (series,) = report.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
-    return series.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
 
 
 def test_a_late_or_corrected_image_gives_a_result_that_names_the_last(site):
@@ -40,7 +35,7 @@ def test_a_late_or_corrected_image_gives_a_result_that_names_the_last(site):
         assert "no usable right CC view" not in impression(second)
         send(site, with_pixels(study["R-CC"], study["R-CC"].pixel_array ** 0.95))
         third = archive.report(study, 3)
-        assert [predecessor(second), predecessor(third)] == [first.SOPInstanceUID, second.SOPInstanceUID]
+        assert predecessors(second) + predecessors(third) == [first.SOPInstanceUID, second.SOPInstanceUID]
 
         send(site, changed(study["R-CC"], Laterality="L"))
         fourth = archive.report(study, 4)
@@ -56,7 +51,7 @@ def test_a_corrected_side_and_its_undoing_each_replace_the_last_result(site):
             send(site, changed(study["R-CC"], ImageLaterality=side))
             report = archive.report(study, number)
             assert coded(report, "Image Laterality")[0].startswith(side)
-            assert number == 1 or predecessor(report) == archive.report(study, number - 1).SOPInstanceUID
+            assert number == 1 or predecessors(report) == [archive.report(study, number - 1).SOPInstanceUID]
 
 
 def test_a_study_that_comes_back_stamped_and_with_our_results_starts_nothing(site):
@@ -118,7 +113,7 @@ def test_a_refused_or_cancelled_study_says_so_and_a_retry_replaces_that(site):
             site.client.retry(lost.id)
         finally:
             site.start_worker(concurrency=2)
-        assert predecessor(archive.report(stopped, 2)) == failure.SOPInstanceUID
+        assert predecessors(archive.report(stopped, 2)) == [failure.SOPInstanceUID]
 
 
 def test_a_type_that_the_pacs_refuses_holds_up_no_other(site):

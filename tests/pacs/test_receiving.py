@@ -118,8 +118,8 @@ def test_deleting_a_study_clears_its_images_even_while_the_bridge_is_away(site):
     send(site, deleted["L-CC"], kept["L-CC"])
     until_idle(site)
     site.kill("pacs")
-    assert bilatera("delete", "--study", uid_of(deleted), "--server", site.address).returncode == 0
-    assert bilatera("delete", "--study", uid_of(deleted), "--server", site.address).returncode == 1
+    run = bilatera("delete", "--study", uid_of(deleted), "--server", site.address)
+    assert (run.returncode, "Not yet deleted from the bridge's spool" in run.stderr) == (1, True)
     site.start_bridge()
     until(lambda: len(spooled(site)) == 1)
     assert (jobs_of(site, deleted), len(jobs_of(site, kept))) == ([], 1)

@@ -70,9 +70,9 @@ def write_studies(folder, count):
     """Each has pixels of its own, so that a result given to the wrong study shows."""
     for number in range(count):
         study = phantom(seed=number % 4)
-        for dataset in study.values():
+        for index, dataset in enumerate(study.values()):
             with_pixels(dataset, 4095 * (dataset.pixel_array / 4095) ** (0.7 + 0.6 * number / count))
-            changed(dataset, StudyInstanceUID=f"1.2.4.{number}")
+            changed(dataset, StudyInstanceUID=f"1.2.4.{number}", SOPInstanceUID=f"1.2.4.{number}.{index}")
         write_study(study, folder / str(number))
 
 

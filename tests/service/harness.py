@@ -186,9 +186,11 @@ class Service:
     def study(self, views="L-MLO", uid=None, **attributes):
         """A small study on disk, with a UID of its own unless one is given."""
         self._studies += 1
-        attributes["StudyInstanceUID"] = uid or f"1.2.3.{self._studies}"
+        uid = uid or f"1.2.3.{self._studies}"
         datasets = {
-            name: changed(dataset, **attributes) for name, dataset in phantom().items() if name in views
+            name: changed(dataset, StudyInstanceUID=uid, SOPInstanceUID=f"{uid}.{number}", **attributes)
+            for number, (name, dataset) in enumerate(phantom().items())
+            if name in views
         }
         write_study(datasets, folder := self.folder / f"in/{self._studies}")
         return find_studies([folder]).studies[0]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import grpc
 import pytest
-from pydicom import uid
+from pydicom import dcmread, uid
 
 from bilatera.dicom.phantom import write_study
 from bilatera.errors import InputError
@@ -65,9 +65,9 @@ def test_submit_and_results_write_what_screen_writes(running, tmp_path):
     assert (sent.returncode, "Accepted: 3 of 3; already there: 0" in sent.stdout) == (0, True), sent.stderr
     assert bilatera("results", *remote, "--out", tmp_path / "fetched", "--wait").returncode == 1
     again = bilatera("submit", *inputs, *remote, "--out", tmp_path / "submitted")
-    assert (again.returncode, "already there: 3" in again.stdout) == (1, True)
+    assert (again.returncode, "already there: 1" in again.stdout) == (1, True)
     assert contents(tmp_path / "local") == contents(tmp_path / "fetched") == contents(tmp_path / "submitted")
-    assert "0 queued, 0 running, 3 done, 0 failed" in bilatera("status", *remote).stdout
+    assert "0 queued, 0 running, 5 done, 0 failed" in bilatera("status", *remote).stdout
     assert "refused 2 patients" in bilatera("status", *remote, "--accession", "P000001").stdout
 
 
@@ -110,10 +110,7 @@ def test_the_same_images_make_one_job_however_they_are_sent(running, stub, tmp_p
     assert len({reply.job.id for reply in replies}) == 1
     assert sorted(reply.duplicate for reply in replies) == [False, True, True, True]
 
-    resent = {
-        f"z{n}": changed(phantom()[name], StudyInstanceUID=study.uid)
-        for n, name in enumerate(["R-CC", "L-MLO"] * 2)
-    }
+    resent = {f"z{n}": dcmread(file.source.path) for n, file in enumerate(study.files[::-1] * 2)}
     resent["dose"] = another(resent["z0"], SOPClassUID=uid.XRayRadiationDoseSRStorage)
     resent["z0"].file_meta.SourceApplicationEntityTitle = "OTHER_PACS"
     write_study(resent, tmp_path)

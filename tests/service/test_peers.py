@@ -4,13 +4,11 @@ import json
 import urllib.parse
 import urllib.request
 
-import fsspec
-import pytest
-
 from bilatera.inference.bundle import Bundle
-from bilatera.standalone.programs import HOST, Program, free_ports
+from bilatera.standalone.programs import HOST, Program
 from bilatera.v1 import service_pb2 as api
 from tests.service.harness import until
+from tests.service.s3 import S3
 from tests.support import program
 
 
@@ -58,40 +56,9 @@ def test_prometheus_scrapes_the_gateway_and_every_worker_process(service):
         until(lambda expression=expression, value=value: query(expression) == [value], expression)
 
 
-def test_the_file_store_may_be_s3_and_work_waits_while_it_is_away(bare, monkeypatch):
-    pytest.importorskip("s3fs")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": "key", "secretKey": "secret"}],
-        "actions": ["Admin"],
-    }
-    (bare.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    (bare.folder / "weed").mkdir()
-    options = f"-ip={HOST} -ip.bind={HOST} -s3 -s3.port.iceberg=0"
-    options += " -master.volumeSizeLimitMB=64 -master.telemetry=false"
-    command = [
-        program("weed"),
-        "server",
-        *options.split(),
-        f"-dir={bare.folder}/weed",
-        f"-s3.config={bare.folder}/s3.json",
-    ]
-    weed = Program("s3", [*command, *(f"-{name}={port}" for name, port in ports.items())])
-    endpoint = f"http://{HOST}:{ports['s3.port']}"
-    bare.start(weed, "Start Seaweed S3 API Server")
-    s3 = fsspec.filesystem("s3", key="key", secret="secret", endpoint_url=endpoint, use_listings_cache=False)
-    s3.mkdir("studies")
-
-    bare.environment = {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "key",
-        "AWS_SECRET_ACCESS_KEY": "secret",
-        "AWS_DEFAULT_REGION": "us-east-1",
-    }
-    bare.settings["store"] = "s3://studies/site"
+def test_the_file_store_may_be_s3_and_work_waits_while_it_is_away(bare):
+    server = S3(bare)
+    s3 = server.files
     bare.start_redis()
     bare.start_gateway()
     job = bare.submit()
@@ -99,7 +66,7 @@ def test_the_file_store_may_be_s3_and_work_waits_while_it_is_away(bare, monkeypa
     bare.terminate("s3")
     bare.start_worker()
     until(lambda: bare.metric("worker", "bilatera_outage_seconds_total") > 0)
-    bare.start(weed, "Start Seaweed S3 API Server")
+    server.start()
     ended = bare.client.wait(job.id)
     assert (ended.state, ended.attempts) == (api.JOB_STATE_DONE, 1)
     assert b"Mammogram study" in bare.client.fetch(job.id, "report.html")

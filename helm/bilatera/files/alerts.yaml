@@ -57,6 +57,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Results are not reaching the PACS.
+      - alert: BilateraDeletionFailing
+        expr: |
+          max by (namespace) (bilatera_deletion_failing{namespace=~".*"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Data of deleted studies is still stored.
       - alert: BilateraDiskFilling
         expr: |
           min by (namespace, volume) (

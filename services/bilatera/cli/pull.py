@@ -77,9 +77,9 @@ def _follow(client: Client, pull: pacs.Pull) -> pacs.Pull:
         task = progress.add_task("Pulling", total=term_count(pull.order))
         while pull.state in (pacs.PULL_STATE_QUEUED, pacs.PULL_STATE_RUNNING):
             unclaimed = pull.state == pacs.PULL_STATE_QUEUED and time.monotonic() - began > _UNCLAIMED_S
-            hindrance = "no bridge has taken the pull yet" if unclaimed else pull.progress.hindrance
-            if hindrance not in ("", told):
-                warn(f"Waiting: {(told := hindrance)}")
+            last_error = "no bridge has taken the pull yet" if unclaimed else pull.progress.hindrance
+            if last_error not in ("", told):
+                warn(f"Waiting: {(told := last_error)}")
             time.sleep(0.5)
             pull = client.get_pull(pull.id)
             description = f"Pulling ({pull.progress.submitted} studies)"

@@ -39,8 +39,8 @@ def pull_line(pull: pacs.Pull) -> str:
     counts = (
         f"{progress.submitted} submitted, {progress.skipped} without a mammogram, {progress.failed} missed"
     )
-    hindrance = f"; {progress.hindrance}" if progress.hindrance else ""
-    return printable(f"Pull {pull.id} (batch {pull.order.batch}) {state}: {counts}{hindrance}")
+    last_error = f"; {progress.hindrance}" if progress.hindrance else ""
+    return printable(f"Pull {pull.id} (batch {pull.order.batch}) {state}: {counts}{last_error}")
 
 
 def warn_of_damaged(skipped: Sequence[SkippedFile]) -> bool:

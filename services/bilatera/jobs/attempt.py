@@ -120,7 +120,7 @@ class Attempt:
         return result
 
     def _fetch(self, record: JobRecord, stack: ExitStack) -> Path:
-        """Copy the images first, so that a store which goes away is never taken for a damaged image."""
+        """Copy the images first, so that an outage of the store is never taken for a damaged image."""
         try:
             with ExitStack() as trial:
                 folder = trial.enter_context(scratch_folder(self._settings.scratch))

@@ -248,7 +248,7 @@ class JobStore:
 
 
 def result_or_fallback(record: JobRecord) -> pb.StudyResult:
-    """The job's result or, while it is open, the failure that stands ready for it, which lists its images."""
+    """The job's result or, while it is open, its fallback result, which lists its images."""
     return record.job.result if record.job.HasField("result") else record.fallback
 
 

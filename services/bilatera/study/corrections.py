@@ -100,7 +100,7 @@ def withdraw(result: pb.StudyResult, withdrawn: Mapping[str, str]) -> bool:
     causes = dict.fromkeys(withdrawn[image.sop_instance_uid] for image in lost)
     result.status, result.refusal = pb.STUDY_STATUS_REFUSED, pb.REFUSAL_WITHDRAWN
     result.reason = f"{len(lost)} of its images were {'; '.join(causes)}. Screen the rest of the study again"
-    for field in result.DESCRIPTOR.fields_by_name.keys() - _KEPT_WHEN_WITHDRAWN:
+    for field in set(result.DESCRIPTOR.fields_by_name) - _KEPT_WHEN_WITHDRAWN:
         result.ClearField(field)
     for image in result.images:
         image.use, image.id, image.paired = pb.IMAGE_USE_SKIPPED, "", False

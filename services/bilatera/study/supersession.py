@@ -60,7 +60,11 @@ def supersedes(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bo
     if not (shares_an_image(later, earlier) or later.patient.matches(earlier.patient)):
         return False
     # An image that a correction has given another side, or made no screening view, is accounted for.
-    judged = _keys([image for image in later.images if image.use != pb.IMAGE_USE_REFUSED])
+    read, skipped, refused = (
+        _keys([image for image in later.images if image.use == use])
+        for use in (pb.IMAGE_USE_USED, pb.IMAGE_USE_SKIPPED, pb.IMAGE_USE_REFUSED)
+    )
+    judged = read | (skipped - refused)
     lacking = {(image.side, image.view) for image in used if judged.isdisjoint(image_keys(image))}
     views = {(image.side, image.view) for image in later.images if image.use == pb.IMAGE_USE_USED}
     lost_flags = set(earlier.flagged_sides) - set(later.flagged_sides)

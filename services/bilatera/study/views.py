@@ -46,7 +46,7 @@ class StoredImage:
 
 @dataclass(frozen=True)
 class ViewChoice:
-    """Each view or side is either in a mapping of images or, with the reason, in its twin."""
+    """Each view or side is either in a mapping of images or, with the reason, in the one after it."""
 
     pairs: dict[View, Mapping[Side, Mammogram]] = field(default_factory=dict)
     """What is compared left against right."""
