@@ -13,7 +13,7 @@ PROTOC := PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc --proto_pat
 generate = $(PROTOC) --python_out $(1) --pyi_out $(1) proto/bilatera/v1/*.proto && \
 	$(PROTOC) --grpc_python_out $(1) --mypy_grpc_out quiet:$(1) proto/bilatera/v1/service.proto proto/bilatera/v1/pacs.proto
 
-.PHONY: install install-gpu demo up image push redis test test-slow lint chaos bench fuzz proto constraints
+.PHONY: install install-gpu demo up image push redis test test-fast test-slow lint chaos bench fuzz proto constraints
 
 install: .venv/.everything $(TRITON_STUB)
 
@@ -40,12 +40,16 @@ redis: | $(BIN)/pip
 	if conda=$$(command -v micromamba || command -v mamba || command -v conda); then \
 		$$conda create --quiet --yes --prefix "$(CURDIR)/.venv/redis" --channel conda-forge redis-server; \
 	else \
-		sudo=$$(test $$(id -u) = 0 || echo sudo); $$sudo apt-get update && $$sudo apt-get install -y redis-server; \
+		echo 'redis-server is missing. Install it (`apt-get install redis-server`, `brew install redis`), or install micromamba, and run make again.' >&2; \
+		exit 1; \
 	fi
 
 test: lint redis
 	OMP_NUM_THREADS=1 PATH="$$PATH:$(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(CURDIR)/.venv/redis/bin" \
 		$(BIN)/pytest --numprocesses auto --dist loadfile
+
+test-fast: .venv/.fast-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest --fast --quiet -r fE
 
 test-slow: install
 	$(BIN)/pytest -m slow
@@ -69,6 +73,7 @@ bench: install redis
 
 fuzz: install redis
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=out/fuzz-kernels $(BIN)/python -m tests.fuzz
+	$(BIN)/python -m tests.fuzz.flips
 
 proto: install
 	$(call generate,services)
@@ -84,9 +89,13 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
+.venv/.fast-tests: .venv/.serving
+	$(INSTALL) pytest hypothesis
+	touch $@
+
 .venv/.everything: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[train,s3,jpeg12,dev]'
-	touch .venv/.serving $@
+	touch .venv/.serving .venv/.fast-tests $@
 
 # NVIDIA's wheel holds a real tritonserver. Its own dependencies would downgrade numpy.
 $(TRITON_STUB): | $(BIN)/pip

@@ -12,6 +12,7 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
+from tests.fast import FastTests
 from tests.released.frozen import FROZEN
 from tests.support import phantom, scores
 
@@ -19,6 +20,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 NO_DATA = "needs data that a clone may lack"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="only tests that need no other library or program")
+
+
+def pytest_configure(config):
+    if config.getoption("fast"):
+        config.pluginmanager.register(FastTests())
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,10 @@ import pytest
 from google.protobuf import json_format
 
 from bilatera.dicom.phantom import write_study
+from bilatera.inference.bundle import Bundle
+from bilatera.inference.local import LocalRunner
+from bilatera.intake.discover import find_studies
+from bilatera.pipeline.screen import screen_study
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.audit.report import Audit
 from bilatera_training.data.manifest import read_manifest
@@ -17,20 +21,18 @@ from tests.support import bilatera, summary
 GOLDEN_SCORES = read_json(FROZEN / "golden.json")
 
 
-@pytest.mark.parametrize(
-    ("name", "fixture"),
-    [("tiny", "tiny_bundle"), ("calibrated", "flagging_bundle"), ("shipped", "released_bundle")],
-)
-def test_an_old_bundle_gives_its_golden_scores_and_flags(name, fixture, request, tmp_path):
-    uids = {}
-    for variant, options in GOLDEN.items():
-        write_study(images := views_of(**options), tmp_path / "in" / variant)
-        uids[variant] = images["L-MLO"].StudyInstanceUID
-    bundle = request.getfixturevalue(fixture)
-    run = bilatera("screen", tmp_path / "in", "--out", tmp_path / "out", "--bundle", bundle, "--jobs", 1)
-    assert run.returncode == 0, run.stderr
-    for variant, golden in GOLDEN_SCORES[name].items():
-        assert_same_scores(breasts(read_json(tmp_path / "out" / uids[variant] / "result.json")), golden)
+@pytest.fixture(scope="module")
+def runners():
+    return {name: LocalRunner(Bundle.load(FROZEN / name)) for name in GOLDEN_SCORES}
+
+
+@pytest.mark.parametrize("variant", GOLDEN)
+def test_old_bundles_give_their_golden_scores_and_flags(variant, runners, tmp_path):
+    write_study(views_of(**GOLDEN[variant]), tmp_path)
+    (found,) = find_studies([tmp_path]).studies
+    for name, runner in runners.items():
+        result = as_dict(screen_study(found, runner).result, always_print_fields_with_no_presence=True)
+        assert_same_scores(breasts(result), GOLDEN_SCORES[name][variant])
 
 
 def test_the_calibrated_bundle_flags_the_mass_alone():
