@@ -117,7 +117,7 @@ class Service:
 
     def start_triton(self, repository, *options):
         program = installed(triton_program, repository, self.ports["triton"], self.ports["triton_metrics"])
-        self._leftovers = program.leftovers
+        self._shared_memory = program.shared_memory
         self.start(
             Program("triton", [*program.command, *options], program.environment),
             "Started GRPCInferenceService",
@@ -150,7 +150,7 @@ class Service:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        for path in Path("/dev/shm").glob(self._leftovers) if name == "triton" else ():
+        for path in Path("/dev/shm").glob(self._shared_memory) if name == "triton" else ():
             path.unlink()
 
     def terminate(self, name):

@@ -37,7 +37,7 @@ annotations:
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* Another issuer gives other names, which restarts servers and clients together. */}}
+{{/* A secret's name depends on the issuer, so a new issuer restarts servers and clients together. */}}
 {{- define "bilatera.tlsSecret" -}}
 {{- $tls := (first .).Values.tls -}}
 {{- $suffix := $tls.issuerRef | empty | ternary "tls" (printf "tls-%s" (toJson $tls.issuerRef | sha256sum | trunc 6)) -}}

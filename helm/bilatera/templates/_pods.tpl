@@ -4,7 +4,7 @@
 {{- $ := first . -}}
 {{- $part := get $.Values (last .) | default dict -}}
 {{- if and (include "bilatera.pinned" $) (has (last .) (list "gateway" "worker")) -}}
-{{- /* Whichever starts first chooses the node for both. */ -}}
+{{- /* The gateway or a worker, whichever starts first, chooses the node for both. */ -}}
 {{- $part = dict
   "nodeSelector" (merge dict $.Values.worker.nodeSelector $.Values.gateway.nodeSelector)
   "tolerations" (concat $.Values.worker.tolerations $.Values.gateway.tolerations | uniq) -}}
@@ -53,14 +53,14 @@ prometheus.io/scrape: "true"
 prometheus.io/port: {{ quote . }}
 {{- end }}
 
-{{/* A port answers only once its part has started. An outage of another part is no reason for a restart. */}}
+{{/* Probes test only the part's own port, so that another part's outage restarts nothing. */}}
 {{- define "bilatera.probes" -}}
 startupProbe: {tcpSocket: {port: {{ . }}}, periodSeconds: 3, failureThreshold: 200}
 readinessProbe: {tcpSocket: {port: {{ . }}}, periodSeconds: 10, timeoutSeconds: 5}
 livenessProbe: {tcpSocket: {port: {{ . }}}, periodSeconds: 30, timeoutSeconds: 10, failureThreshold: 5}
 {{- end }}
 
-{{/* Takes the chart's own settings, then the user's. */}}
+{{/* Settings as BILATERA_* variables. Takes the chart's own settings, then the user's. */}}
 {{- define "bilatera.settings" -}}
 - {name: HOME, value: /srv/tmp}
 - {name: TMPDIR, value: /srv/tmp}
@@ -87,7 +87,7 @@ livenessProbe: {tcpSocket: {port: {{ . }}}, periodSeconds: 30, timeoutSeconds: 1
 replicas: {{ (first .).Values.maintenance | ternary 0 (last .) }}
 {{- end }}
 
-{{/* A Service that may face outwards, less its ports. */}}
+{{/* The spec of a Service that may be exposed, without its ports. */}}
 {{- define "bilatera.service" -}}
 {{- $service := (get (first .).Values (last .)).service -}}
 apiVersion: v1

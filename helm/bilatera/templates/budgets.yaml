@@ -8,7 +8,7 @@ kind: PodDisruptionBudget
 metadata: {{- include "bilatera.metadata" (list $ $part) | nindent 2 }}
 spec:
   {{- if and (include "bilatera.pinned" $) (has $part (list "gateway" "worker")) }}
-  # None of these pods can start on another node until all have left theirs.
+  # These pods share a ReadWriteOnce volume: none can start on another node until all have left.
   maxUnavailable: 100%
   {{- else }}
   maxUnavailable: 1

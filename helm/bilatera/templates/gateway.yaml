@@ -5,7 +5,7 @@ metadata: {{- include "bilatera.metadata" $part | nindent 2 }}
 spec:
   {{- include "bilatera.replicas" (list . .Values.gateway.replicas) | nindent 2 }}
   {{- if include "bilatera.pinned" . }}
-  # The one node may have no room for a further pod. Clients and the bridge try again.
+  # The one node may have no room for a surge pod. Clients and the bridge retry.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   {{- end }}

@@ -5,7 +5,7 @@ kind: Deployment
 metadata: {{- include "bilatera.metadata" $part | nindent 2 }}
 spec:
   {{- include "bilatera.replicas" (list . $triton.replicas) | nindent 2 }}
-  # A further pod would wait for ever for a further GPU. Workers wait while Triton is away.
+  # A surge pod would wait for ever for a second GPU. Workers wait while Triton is unavailable.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:

@@ -7,7 +7,7 @@ spec:
   {{- if not $worker.keda.enabled }}
   {{- include "bilatera.replicas" (list . $worker.replicas) | nindent 2 }}
   {{- end }}
-  # Jobs wait while a worker is away, so a change needs no room for a further pod.
+  # Jobs wait while a worker is unavailable, so a rollout needs no surge pod.
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 50%}
   selector:

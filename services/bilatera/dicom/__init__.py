@@ -1,1 +1,1 @@
-"""One DICOM file at a time: its header and its pixels; the choice of views."""
+"""Reads one DICOM file at a time: its header and its pixels."""

@@ -23,14 +23,14 @@ def looks_like_dicom(start: bytes) -> bool:
 
 
 def read_file_meta(stream: IO[bytes]) -> Dataset:
-    """Leaves the stream at the start of the data set."""
+    """Read the file meta information, and leave the stream at the start of the data set."""
     file = cast(BinaryIO, stream)
     read_preamble(file, force=True)
     return read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
 
 
 def read_header_dataset(stream: IO[bytes]) -> Dataset:
-    """The attributes before the pixels, at a cost that the file's size does not raise."""
+    """Read the attributes before the pixels. Time and memory do not grow with the file's size."""
     file = cast(BinaryIO, stream)
     if read_file_meta(file).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
         # pydicom would inflate the pixels too, whatever their size.
@@ -43,7 +43,10 @@ def read_header_dataset(stream: IO[bytes]) -> Dataset:
 
 
 def read_whole_dataset(stream: IO[bytes]) -> Dataset:
-    """From memory, since a read from a file first reserves whatever length a damaged element claims."""
+    """Read a data set with its pixels.
+
+    It is parsed from memory, since a read from a file first reserves whatever length an element claims.
+    """
     file = io.BytesIO(stream.read())
     if read_file_meta(file).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
         inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
@@ -72,6 +75,7 @@ def values(dataset: Dataset, keyword: str) -> list[Any]:
 
 
 def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as trimmed text, with a backslash between values; empty where it is absent."""
     return "\\".join(str(value).strip() for value in values(dataset, keyword))
 
 
@@ -80,7 +84,7 @@ def code_string(dataset: Dataset, keyword: str) -> str:
 
 
 def holder(dataset: Dataset, keyword: str, macro: str) -> Dataset:
-    """Where an attribute is kept: at top level, or in an enhanced image's functional group macro."""
+    """The data set that holds an attribute: the top level, or an enhanced image's functional group macro."""
     if keyword not in dataset:
         for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
             for group in values(dataset, groups)[:1]:

@@ -97,7 +97,10 @@ def _check_shape(found: tuple[object, object, object], shape: tuple[int, int]) -
 
 
 def _check_range(samples: NDArray[np.uint16], dataset: Dataset) -> None:
-    """A wrong bit offsets every sample after it. Only a sign or an old overlay belongs above BitsStored."""
+    """Refuse samples above BitsStored, unless those bits hold a sign or an embedded overlay.
+
+    In lossless JPEG, one wrong bit offsets every sample after it.
+    """
     overlaid = any(dataset[tag].value for tag in _OVERLAY_BIT_POSITIONS if tag in dataset)
     if int(samples.max()) >> dataset.BitsStored and not dataset.PixelRepresentation and not overlaid:
         raise ValueError("the JPEG's samples do not fit in BitsStored")

@@ -1,4 +1,4 @@
-"""A file's header, read once into a record that says whether the image can be screened."""
+"""Reads a file's header into a record that says whether the image can be screened."""
 
 import re
 import warnings
@@ -28,7 +28,7 @@ class Exclusion:
 
     reason: str
     refused: bool
-    """Whether it was meant for screening, so that the study is the poorer without it."""
+    """Whether it was meant for screening, so that the study is at best partial. Otherwise it is skipped."""
     withdrawn: bool = False
     """Whether a correction has taken it out of the study."""
 
@@ -39,7 +39,7 @@ class Exclusion:
 
 @dataclass(frozen=True)
 class ImageHeader:
-    """With no `exclusion`, it describes a 2D standard view, and side and view are set."""
+    """What screening needs of a header. Without an `exclusion`, it is a 2D view with a side and a view."""
 
     study_uid: str = ""
     sop_instance_uid: str = ""
@@ -76,9 +76,10 @@ class ImageHeader:
 
 
 def read_header(file: IO[bytes], defaults: Mapping[str, str] | None = None) -> ImageHeader:
-    """Raises `InputError` only where not even the study can be read; other faults are an `exclusion`.
+    """Read a DICOM file's header.
 
-    `defaults` stand in, by keyword, for attributes that the file lacks.
+    Raises `InputError` only if not even its identifiers can be read; other faults become an `exclusion`.
+    `defaults` gives values, by keyword, for attributes that the file lacks.
     """
     header = None
     try:

@@ -53,7 +53,7 @@ def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset, voi: bool) ->
 
 
 def _padding(possible: NDArray[np.int_], dataset: Dataset) -> Mask:
-    """PS3.3 C.7.5.1.1.2: one stored value, or a range that runs either way from it."""
+    """Which stored values are padding: one, or a range that runs either way from it (PS3.3 C.7.5.1.1.2)."""
     if not values(dataset, "PixelPaddingValue"):
         return np.zeros(len(possible), dtype=bool)
     ends = np.array(values(dataset, "PixelPaddingValue") + values(dataset, "PixelPaddingRangeLimit"))
@@ -72,7 +72,7 @@ def _black(shown: Image, darkest_possible: float) -> float:
 
 
 def _voi(levels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
-    """PS3.3 C.11.2: the first table, else the first window, else nothing."""
+    """Apply the first VOI LUT, else the first window, else nothing (PS3.3 C.11.2)."""
     voi = holder(dataset, "WindowCenter", "FrameVOILUTSequence")
     for source in (dataset, voi):
         if (tables := values(source, "VOILUTSequence")) and "LUTData" in tables[0]:
@@ -96,7 +96,7 @@ def _voi(levels: NDArray[Any], dataset: Dataset) -> NDArray[Any]:
 
 
 def _widen(table: Dataset) -> None:
-    """Give a table entries of 16 bits. pydicom indexes in the entries' type, and would wrap at 256."""
+    """Widen a LUT's entries to 16 bits. pydicom indexes in the entries' type, and would wrap at 256."""
     count, first, bits = table.LUTDescriptor
     if bits == 8:
         if isinstance(table.LUTData, bytes) and len(table.LUTData) < 2 * (count or 65536):

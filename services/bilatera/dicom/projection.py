@@ -42,6 +42,7 @@ class Orientation:
 
 
 def read_side(dataset: Dataset) -> Side:
+    """Read the laterality. Raises `InputError` if no attribute states it, or if two disagree."""
     position = _VIEW_POSITION.fullmatch(code_string(dataset, "ViewPosition"))
     frame = holder(dataset, "FrameLaterality", "FrameAnatomySequence")
     stated = {
@@ -65,7 +66,7 @@ def names_standard_view(dataset: Dataset) -> bool:
 
 
 def read_projection(dataset: Dataset) -> Projection:
-    """Raises `NotScreened` for anything but a standard view."""
+    """Read the view and its modifiers. Raises `NotScreened` for anything but a standard view."""
     if _FUJIFILM_SPECIAL.search(menu := _fujifilm_menu(dataset)):
         raise NotScreened(f"a special view: AcquisitionDeviceProcessingDescription (0018,1400) is {menu}")
     coded = values(dataset, "ViewCodeSequence")[:1]
@@ -105,7 +106,10 @@ def read_projection(dataset: Dataset) -> Projection:
 
 
 def read_orientation(dataset: Dataset, side: Side, view: View) -> Orientation:
-    """Upright, a column runs towards the feet in an MLO view and towards the midline in a CC view."""
+    """Read from PatientOrientation how the stored pixels are turned.
+
+    In an upright image, a column runs towards the feet in an MLO view and towards the midline in a CC view.
+    """
     directions = code_string(dataset, "PatientOrientation").split("\\")
     if len(directions) != 2 or not all(directions):
         return Orientation()
@@ -119,7 +123,7 @@ def read_orientation(dataset: Dataset, side: Side, view: View) -> Orientation:
 
 
 def _fujifilm_menu(dataset: Dataset) -> str:
-    """Fujifilm's older readers name the view only in their processing menu: "R MAMMOGRAPHY,CC"."""
+    """Fujifilm's processing menu, such as "R MAMMOGRAPHY,CC". Its older readers name the view only there."""
     is_fujifilm = "FUJI" in code_string(dataset, "Manufacturer")
     return code_string(dataset, "AcquisitionDeviceProcessingDescription") if is_fujifilm else ""
 

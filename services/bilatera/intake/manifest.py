@@ -1,4 +1,4 @@
-"""Studies of PNG, JPEG, TIFF or PGM files, which a CSV manifest describes."""
+"""Reads the CSV manifest that describes studies of PNG, JPEG, TIFF or PGM files."""
 
 import re
 import unicodedata
@@ -35,7 +35,7 @@ ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
 def is_manifest(path: Path) -> bool:
-    """A .txt counts only with a manifest's header, since discs come with a README.TXT."""
+    """Whether a path is a manifest. A .txt needs a manifest's header, since discs come with a README.TXT."""
     if path.suffix.lower() == ".txt" and path.is_file():
         try:
             read_table(path, _REQUIRED, _ALIASES)
@@ -75,7 +75,7 @@ def read_manifest(path: Path) -> tuple[dict[str, list[StudyFile]], list[str]]:
 def picture_file(
     source: Source, side: Side, view: View, spacing_mm: tuple[float, float] | None, patient_id: str = ""
 ) -> StudyFile:
-    """Raises `InputError` for a picture that cannot be screened."""
+    """Describe a picture as a file of a study. Raises `InputError` if it cannot be screened."""
     with source.open() as file:
         rows, columns = picture_shape(file)
     check_size(rows, columns, spacing_mm)

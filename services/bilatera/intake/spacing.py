@@ -9,7 +9,7 @@ ASSUMED_FIELD_MM = 290.0
 
 
 def assumed_spacing(header: ImageHeader, study: Sequence[ImageHeader]) -> tuple[float, float]:
-    """Take it from the study's other images, so that both sides come to one scale.
+    """Infer an image's spacing from the study's other images, so that both sides get one scale.
 
     The reference is an image that states its spacing, else the largest, whose long side is taken
     as `ASSUMED_FIELD_MM`. An image with the reference's proportions covers the same field; one
@@ -17,11 +17,11 @@ def assumed_spacing(header: ImageHeader, study: Sequence[ImageHeader]) -> tuple[
     """
     shape = header.rows, header.columns
 
-    def fitness(other: ImageHeader) -> tuple[bool, bool, int, int]:
+    def preference(other: ImageHeader) -> tuple[bool, bool, int, int]:
         stated = other.spacing_mm is not None
         return stated, stated and (other.rows, other.columns) == shape, other.rows, other.columns
 
-    reference = max([header, *study], key=fitness)
+    reference = max([header, *study], key=preference)
     down, across = reference.spacing_mm or (ASSUMED_FIELD_MM / max(reference.rows, reference.columns),) * 2
     scale = reference.rows / header.rows
     if math.isclose(scale, reference.columns / header.columns, rel_tol=0.01):

@@ -1,4 +1,4 @@
-"""JSON logs, a line an event, on standard error. They hold ids and UIDs, and no text from a study."""
+"""JSON logs on standard error, one line for each event. They hold ids and UIDs, and no text from a study."""
 
 import json
 import logging
@@ -36,9 +36,9 @@ class _Json(logging.Formatter):
             **getattr(record, "facts", {}),
         }
         if record.exc_info and (error := record.exc_info[1]):
-            # Its message may quote a file; the job's result has it.
-            places = [
+            # The message is left out, since it may quote a file. The job's result has it.
+            frames = [
                 f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)
             ]
-            line |= {"error": type(error).__name__, "traceback": places}
+            line |= {"error": type(error).__name__, "traceback": frames}
         return json.dumps(line, default=str)

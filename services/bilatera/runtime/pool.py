@@ -38,14 +38,14 @@ def run_isolated(
             while waiting and len(busy) < processes:
                 child = idle.pop() if idle else _Child(work, timeout_s)
                 busy[child.pipe] = child
-                child.give(waiting.pop())
+                child.send(waiting.pop())
             for pipe in wait(list(busy)):
                 child = busy.pop(pipe)
                 try:
                     answer = child.pipe.recv()
                     idle.append(child)
                 except (EOFError, OSError):
-                    answer = child.autopsy(timeout_s)
+                    answer = child.reap(timeout_s)
                 yield child.task, answer
     finally:
         for child in (*busy.values(), *idle):
@@ -59,18 +59,18 @@ class _Child(Generic[Task]):
     def __init__(self, work: Callable[[Task], object], timeout_s: float) -> None:
         # A forked child would inherit the locks of the parent's threads.
         context = multiprocessing.get_context("spawn")
-        self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(work, far_end, timeout_s), daemon=True)
+        self.pipe, child_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(work, child_end, timeout_s), daemon=True)
         with _main_module_hidden():
             self.process.start()
-        far_end.close()
+        child_end.close()
 
-    def give(self, task: Task) -> None:
+    def send(self, task: Task) -> None:
         self.task = task
         with suppress(OSError):  # A dead child shows when its answer is read.
             self.pipe.send(task)
 
-    def autopsy(self, timeout_s: float) -> Crash:
+    def reap(self, timeout_s: float) -> Crash:
         self.process.join()
         self.pipe.close()
         code = self.process.exitcode or 0

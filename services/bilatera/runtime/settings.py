@@ -19,7 +19,7 @@ def is_loopback(host: str) -> bool:
 
 
 class PartSettings(BaseSettings):
-    """What every long-running part has."""
+    """The settings that the gateway, the worker and the bridge share."""
 
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,

@@ -17,13 +17,15 @@ HOST = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Program:
+    """A command for the supervisor to keep running."""
+
     name: str
     command: Sequence[str | Path]
     environment: Mapping[str, str] = field(default_factory=dict)
-    """Added to this process's."""
+    """Variables to add to this process's environment."""
     needs_helpers: bool = False
-    """Whether it is of no more use once a process of its own has died."""
-    leftovers: str = ""
+    """Whether it must be restarted when one of its own child processes dies."""
+    shared_memory: str = ""
     """A pattern for the files in /dev/shm that it leaves when it is killed."""
 
 
@@ -36,7 +38,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def redis_program(folder: Path, port: int, password: str) -> Program:
-    """Every write is on disk before its reply, and nothing is evicted."""
+    """A Redis server that has every write on disk before it replies, and evicts nothing."""
     binary = shutil.which("redis-server") or shutil.which("redis-server", path=Path(sys.prefix, "redis/bin"))
     if not binary:
         raise SetupError(
@@ -79,4 +81,4 @@ def triton_program(repository: Path, port: int, metrics_port: int) -> Program:
     environment = {
         name: os.pathsep.join(filter(None, [path, os.environ.get(name)])) for name, path in paths.items()
     }
-    return Program("triton", command, environment, needs_helpers=True, leftovers=f"{prefix}*")
+    return Program("triton", command, environment, needs_helpers=True, shared_memory=f"{prefix}*")

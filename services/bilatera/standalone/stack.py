@@ -57,7 +57,7 @@ def run_stack(
     (state / "logs").mkdir(exist_ok=True)
     with ExitStack() as stack:
         lock = stack.enter_context((state / "lock").open("w"))
-        _take(lock, state)
+        _acquire(lock, state)
         stack.callback((state / RUNNING_FILE).unlink, missing_ok=True)
         names = [
             "redis",
@@ -77,9 +77,8 @@ def run_stack(
             log_file = state / f"logs/{program.name}.log"
             offset = log_file.stat().st_size if log_file.exists() else 0
             # Redis holds the lock too, so that no second one ever opens its files.
-            children.append(
-                child := Child(program, log_file, pass_fds=[lock.fileno()] * (program.name == "redis"))
-            )
+            held = [lock.fileno()] if program.name == "redis" else []
+            children.append(child := Child(program, log_file, pass_fds=held))
             stack.callback(child.stop, _STOP_S)
             _await_ready(child, offset, signals)
             if signals:
@@ -92,12 +91,12 @@ def run_stack(
         publish()
         on_ready(ports)
         while not signals:
-            if sum(child.revive() for child in children):
+            if sum(child.restart_if_dead() for child in children):
                 publish()
             time.sleep(0.2)
 
 
-def _take(lock: IO[str], state: Path) -> None:
+def _acquire(lock: IO[str], state: Path) -> None:
     # The children of a run that was just killed take a moment to go.
     for _ in range(30):
         try:

@@ -15,26 +15,26 @@ from bilatera.runtime.logs import log
 from bilatera.standalone.programs import Program
 
 _PR_SET_PDEATHSIG = 1
-_STEADY_AFTER_S, _LONGEST_PAUSE_S = 30, 15
+_STABLE_AFTER_S, _MAX_BACKOFF_S = 30, 15
 
 
 class Child:
-    """It stays in this process's group, appends its output to a log, and dies with this process."""
+    """A running program. It appends its output to a log, and dies with this process."""
 
     def __init__(self, program: Program, log_file: Path, *, pass_fds: Sequence[int] = ()) -> None:
         self.program, self.log_file, self._pass_fds = program, log_file, pass_fds
-        self._pause_s = 0.0
+        self._backoff_s = 0.0
         self._start()
 
-    def revive(self) -> bool:
-        """Start it again if it has died, more slowly the more often it does. Returns whether it did."""
+    def restart_if_dead(self) -> bool:
+        """Restart the program if it has died, with exponential backoff. Returns whether it was restarted."""
         if self.program.needs_helpers and self._has_dead_helper():
             self.process.kill()
         lived_s = time.monotonic() - self._started
-        if self.process.poll() is None or lived_s < self._pause_s:
+        if self.process.poll() is None or lived_s < self._backoff_s:
             return False
         log("restarting", logging.WARNING, child=self.program.name, exit_code=self.process.returncode)
-        self._pause_s = 0 if lived_s > _STEADY_AFTER_S else min(2 * self._pause_s + 1, _LONGEST_PAUSE_S)
+        self._backoff_s = 0 if lived_s > _STABLE_AFTER_S else min(2 * self._backoff_s + 1, _MAX_BACKOFF_S)
         self._start()
         return True
 
@@ -45,10 +45,13 @@ class Child:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-        self._clear_leftovers()
+        self._clear_shared_memory()
 
     def _has_dead_helper(self) -> bool:
-        """Triton neither restarts nor reaps a model's Python process, and fails every call to that model."""
+        """Whether one of the program's own children is a zombie.
+
+        Triton neither restarts nor reaps a model's Python process, and fails every call to that model.
+        """
         with suppress(OSError):
             for listed in Path(f"/proc/{self.process.pid}/task").glob("*/children"):
                 if any(
@@ -59,7 +62,7 @@ class Child:
         return False
 
     def _start(self) -> None:
-        self._clear_leftovers()
+        self._clear_shared_memory()
         self._started = time.monotonic()
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
 
@@ -79,7 +82,7 @@ class Child:
                 preexec_fn=prepare,
             )
 
-    def _clear_leftovers(self) -> None:
-        if self.program.leftovers:
-            for path in Path("/dev/shm").glob(self.program.leftovers):
+    def _clear_shared_memory(self) -> None:
+        if self.program.shared_memory:
+            for path in Path("/dev/shm").glob(self.program.shared_memory):
                 path.unlink(missing_ok=True)
