@@ -38,6 +38,9 @@ def test_pictures_screen_as_their_dicom_does(tmp_path, screen, assert_same, suff
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace(",", "\t").encode(),
         lambda text: text.replace("\n", "\r").encode(),
+        lambda text: (
+            text.replace(",L,CC,", ",\uff2c,\uff23\uff23,").replace("0.4", "\uff10\uff0e\uff14").encode()
+        ),
         lambda text: text.replace("Zoë 1", "Zoë\xa01", 1).encode(),
         lambda text: ("sep=;\n" + text.replace(",", ";").replace("0.4", "0,4")).encode(),
         lambda text: text.replace("0.4", '"0,40"').encode(),
@@ -145,9 +148,10 @@ def test_a_visit_number_that_two_patients_share_is_refused(manifest):
     assert [study.refusal for study in find_studies([manifest]).studies] == [pb.REFUSAL_MIXED_PATIENTS]
 
 
-def test_a_row_pasted_into_one_cell_is_refused_and_a_readme_is_skipped(manifest):
+@pytest.mark.parametrize("readme", [b"Insert the disc.", "Insérez le disque.".encode("cp1252")])
+def test_a_row_pasted_into_one_cell_is_refused_and_a_readme_is_skipped(manifest, readme):
     manifest.write_text(f"{manifest.read_text()}other;L;CC;0-L-CC.png\n")
-    manifest.with_name("README.TXT").write_text("Insert the disc.")
+    manifest.with_name("README.TXT").write_bytes(readme)
     found = find_studies([manifest, manifest.with_name("README.TXT")])
     assert "line 6: the whole row is in one cell" in found.studies[1].refusal_reason
     assert len(found.skipped) == 1

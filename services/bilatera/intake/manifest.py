@@ -11,7 +11,7 @@ from bilatera.dicom.projection import NotScreened
 from bilatera.errors import InputError
 from bilatera.imaging.types import Side, View
 from bilatera.intake.pictures import picture_shape
-from bilatera.intake.table import NoHeader, Row, read_table
+from bilatera.intake.table import NoHeader, NotText, Row, read_table
 from bilatera.study.source import Source
 from bilatera.study.study import StudyFile
 
@@ -39,6 +39,10 @@ def is_manifest(path: Path) -> bool:
     if path.suffix.lower() == ".txt" and path.is_file():
         try:
             read_table(path, _REQUIRED, _ALIASES)
+        except NotText:
+            # A manifest in another encoding still names pictures, and must be refused, not skipped.
+            content = path.read_bytes().replace(b"\0", b"").lower()
+            return any(suffix.encode() in content for suffix in PICTURE_SUFFIXES)
         except InputError as error:
             return not isinstance(error, NoHeader)
         return True
@@ -103,13 +107,13 @@ def _file(row: Row, folder: Path) -> StudyFile:
 
 
 def _side(row: Row) -> Side:
-    if (side := SIDES.get(row["side"].upper())) is None:
+    if (side := SIDES.get(row.word("side"))) is None:
         raise InputError(f"the side is {row['side']!r}; write L or R")
     return side
 
 
 def _view(row: Row) -> View:
-    view = row["view"].upper()
+    view = row.word("view")
     if view in _OTHER_VIEWS:
         raise NotScreened(f"not a CC or MLO view: {view}")
     if view not in tuple(View):

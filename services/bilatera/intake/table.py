@@ -15,6 +15,10 @@ MAX_TABLE_BYTES = 64 << 20
 _HOW_TO_SAVE = 'save the file as "CSV UTF-8"'
 
 
+class NotText(InputError):
+    """The file is not UTF-8 text."""
+
+
 class NoHeader(InputError):
     """The file is not the table that was looked for."""
 
@@ -30,12 +34,16 @@ class Row:
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def word(self, column: str) -> str:
+        """The cell as a keyword: in capitals, with full-width letters and digits made plain."""
+        return unicodedata.normalize("NFKC", self[column]).upper()
+
     def number(self, column: str) -> float | None:
         """The cell as a number with a decimal point or comma; None if it is empty."""
         if not self[column]:
             return None
         try:
-            return float(self[column].replace(",", "."))
+            return float(self.word(column).replace(",", "."))
         except ValueError:
             raise InputError(f"{self.place}: {column} is {self[column]!r}; write a plain number") from None
 
@@ -66,10 +74,10 @@ def _text(path: Path) -> str:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = len(error.object[: error.start + 1].splitlines())
-        raise InputError(f"{path.name} line {line}: the text is not UTF-8; {_HOW_TO_SAVE}") from error
+        raise NotText(f"{path.name} line {line}: the text is not UTF-8; {_HOW_TO_SAVE}") from error
     if "\0" in text:
         line = len(text[: text.index("\0") + 1].splitlines())
-        raise InputError(f"{path.name} line {line}: the text holds a NUL; remove it, or {_HOW_TO_SAVE}")
+        raise NotText(f"{path.name} line {line}: the text holds a NUL; remove it, or {_HOW_TO_SAVE}")
     return text
 
 

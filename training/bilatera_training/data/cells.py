@@ -14,6 +14,8 @@ from bilatera.intake.table import Row
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
+_GROUPED_NUMBER = re.compile(r"\d{1,3}([.,' \xa0]\d{3})+")
+
 
 def text(row: Row, column: str) -> str:
     """The cell, without the leading apostrophe that keeps a spreadsheet from running it as a formula."""
@@ -32,20 +34,20 @@ def name(row: Row, column: str) -> str:
 
 def choice(row: Row, column: str, kind: type[Choice]) -> Choice:
     for member in kind:
-        if member.casefold() == row[column].casefold():
+        if member.upper() == row.word(column):
             return member
     raise InputError(f"{row.place}: {column} is {row[column]!r}; write one of {', '.join(kind)}")
 
 
 def side(row: Row, column: str) -> Side:
-    if (found := SIDES.get(row[column].upper())) is None:
+    if (found := SIDES.get(row.word(column))) is None:
         raise InputError(f"{row.place}: {column} is {row[column]!r}; write L or R")
     return found
 
 
 def flag(row: Row, column: str) -> bool:
     """The cell as yes or no. An empty one is refused, since an unknown cancer label is no negative."""
-    word = row[column].casefold().replace(",", ".").removesuffix(".00").removesuffix(".0")
+    word = row.word(column).lower().replace(",", ".").removesuffix(".00").removesuffix(".0")
     if word not in ("0", "1", "false", "true", "no", "yes"):
         raise InputError(f"{row.place}: {column} is {row[column]!r}; write 0 or 1")
     return word in ("1", "true", "yes")
@@ -65,6 +67,12 @@ def _comparable(identifier: str) -> str:
     return bare("".join(char for char in folded if unicodedata.category(char) not in ("Cc", "Cf")))
 
 
+def loose(identifier: str) -> str:
+    """The form in which two ids are equal if they may be one woman's. It also drops thousands separators."""
+    plain = _comparable(identifier)
+    return re.sub(r"\D", "", plain) if _GROUPED_NUMBER.fullmatch(plain) else plain
+
+
 class Ids:
     """Finds a table's ids among those of the images."""
 
@@ -76,7 +84,7 @@ class Ids:
     def match(self, row: Row, column: str) -> str | None:
         """The images' spelling of the cell's id, or None. An id that fits two of them is refused."""
         alike = self._known.get(_comparable(name(row, column)), set())
-        if not alike and re.fullmatch(r"\d{1,3}([.,' \xa0]\d{3})+", row[column]):
+        if not alike and _GROUPED_NUMBER.fullmatch(row[column]):
             raise InputError(f"{row.place}: {row[column]} has a thousands separator; format {column} as text")
         # A spreadsheet writes ? for each character that the chosen encoding lacks.
         if not alike and re.search(r"[?\ufffd\x00-\x1f]", row[column]):

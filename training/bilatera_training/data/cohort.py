@@ -26,7 +26,7 @@ _NO_ONE_SIDE = {"B": {*Side}, "BOTH": {*Side}, "BILATERAL": {*Side}, "UNKNOWN": 
 @dataclass(frozen=True)
 class Rules:
     window_days: tuple[int, int]
-    """The least and the most by which a case's exam precedes her diagnosis."""
+    """The fewest and the most days from a case's exam to her diagnosis."""
     follow_up_days: int
     registry_until: date
     """The registry holds every diagnosis up to this day."""
@@ -68,7 +68,7 @@ def build_cohort(
 
 
 def _sides(row: Row) -> set[Side]:
-    word = row["side"].upper()
+    word = row.word("side")
     return _NO_ONE_SIDE[word] if word in _NO_ONE_SIDE else {cells.side(row, "side")}
 
 

@@ -21,11 +21,11 @@ _ORDERED = {DateOrder.DAY_FIRST: ("%d %m %Y", "%d %m %y"), DateOrder.MONTH_FIRST
 
 def read_dates(rows: Sequence[Row], column: str, order: DateOrder | None = None) -> list[date]:
     for row in () if order else rows:
-        if re.match(r"(\d\d?[ /.-]+){2}\d\d\b", row[column]):
+        if re.match(r"(\d\d?[ /.-]+){2}\d\d\b", row.word(column)):
             raise InputError(
                 f"{row.place}: {row[column]} has a year of two digits; write YYYY-MM-DD, or give --date-order"
             )
-    readings = [[_date(row[column], one) for row in rows] for one in ([order] if order else DateOrder)]
+    readings = [[_date(row.word(column), one) for row in rows] for one in ([order] if order else DateOrder)]
     whole = [[day for day in days if day] for days in readings if all(days)]
     if not whole:
         row = rows[max(days.index(None) for days in readings)]

@@ -135,8 +135,12 @@ def write_manifest(examples: Iterable[Example], path: Path) -> None:
 
 def read_manifest(path: Path) -> list[Example]:
     examples = [_example(row, path.resolve().parent) for row in read_table(path, _REQUIRED)]
+    spellings: dict[tuple[str, str], tuple[str, str]] = {}
     for (dataset, woman), images in by_woman(examples).items():
         who = f"{path.name}: woman {woman} of {dataset}"
+        other = spellings.setdefault((cells.loose(dataset), cells.loose(woman)), (dataset, woman))
+        if other != (dataset, woman):
+            raise InputError(f"{who} may be woman {other[1]} of {other[0]}; spell her one way on every row")
         if len({image.split for image in images}) > 1:
             raise InputError(f"{who} is in two splits; give her one")
         if any(image.split is Split.GENERATOR and image.label is not Label.NORMAL for image in images):

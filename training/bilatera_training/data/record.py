@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from bilatera.atomic import write_atomically
 from bilatera.errors import InputError
 from bilatera.inference.bundle import Bundle
+from bilatera_training.data.cells import loose
 from bilatera_training.data.manifest import Example, Split, by_woman
 from bilatera_training.data.split import fixed_split
 
@@ -33,11 +34,12 @@ class Record(BaseModel, frozen=True):
 
     def used(self, examples: Iterable[Example], free: Container[Split]) -> set[tuple[str, str]]:
         """Those of these women whom it covers."""
-        listed = {(dataset, woman) for dataset, women in self.women.items() for woman in women}
+        listed = {(loose(dataset), loose(woman)) for dataset, women in self.women.items() for woman in women}
         return {
             (dataset, woman)
             for (dataset, woman), images in by_woman(examples).items()
-            if (dataset, woman) in listed or (dataset in self.fixed_split and fixed_split(images) not in free)
+            if (loose(dataset), loose(woman)) in listed
+            or (dataset in self.fixed_split and fixed_split(images) not in free)
         }
 
     def lacks(self, bundle: Bundle) -> set[str]:
