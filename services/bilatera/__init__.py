@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bilatera.api import Results, maps, rows, screen
     from bilatera.errors import BilateraError
-    from bilatera.gateway.client import Client, Credentials
+    from bilatera.gateway.client import Client, Credentials, ServiceError
     from bilatera.inference.bundle import Bundle
     from bilatera.intake.discover import find_studies
     from bilatera.v1.result_pb2 import StudyResult
-
 
 __version__ = "0.4.0"
 
@@ -27,6 +26,7 @@ __all__ = [
     "Client",
     "Credentials",
     "Results",
+    "ServiceError",
     "StudyResult",
     "__version__",
     "find_studies",
@@ -37,7 +37,7 @@ __all__ = [
 
 _MODULES = {
     **dict.fromkeys(("Results", "maps", "rows", "screen"), "api"),
-    **dict.fromkeys(("Client", "Credentials"), "gateway.client"),
+    **dict.fromkeys(("Client", "Credentials", "ServiceError"), "gateway.client"),
     "BilateraError": "errors",
     "Bundle": "inference.bundle",
     "StudyResult": "v1.result_pb2",

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import warnings
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal
@@ -38,6 +39,12 @@ class Results(list[StudyResult]):
         """Holds the reports, maps and tables. A temporary one is removed with this object."""
         self.skipped = skipped
         """The files that belong to no mammogram study."""
+
+    def __repr__(self) -> str:
+        """One line, since a notebook would print every field of every result."""
+        counts = Counter(map(words.status, self))
+        listed = ", ".join(f"{count} {status}" for status, count in counts.items()) or "none"
+        return f"<Results in {self.folder}: {listed}>"
 
     def rows(self) -> list[Row]:
         """Return the rows of summary.csv as dicts."""
@@ -74,7 +81,7 @@ def screen(
     if not isinstance(bundle, Bundle):
         bundle = Bundle.load(bundle or os.environ.get("BILATERA_BUNDLE") or SHIPPED_BUNDLE)
     check_device(bundle, Device(device))
-    found = find_studies([Path(path) for path in paths])
+    found = find_studies(paths)
     results = Results([], Path(out or tempfile.mkdtemp(prefix="bilatera-")).absolute(), found.skipped)
     if not out:
         weakref.finalize(results, shutil.rmtree, results.folder, ignore_errors=True)

@@ -11,6 +11,7 @@ import torch
 
 from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.editing import selected
 from bilatera_training.audit.artifacts import Survey
 from bilatera_training.audit.gate import gate, simulator_checks, stage_checks
 from bilatera_training.audit.impact import impact
@@ -180,10 +181,16 @@ def test_another_network_than_inception_gives_no_fid(manifest, tmp_path):
 
 
 def test_a_strong_signal_survives_downsampling_that_loses_likeness(manifest, tmp_path):
-    (rows,) = audit("observer-pipeline", manifest, "--contrast", 0.3, out=tmp_path).values()
-    assert rows[0]["SSIM"]["value"] == 1 > rows[1]["SSIM"]["value"] > rows[3]["SSIM"]["value"]
+    selected(Bundle.load(), ["occult"]).write(tmp_path / "bundle")
+    (rows,) = audit(
+        "observer-pipeline", manifest, "--contrast", 0.3, "--bundle", "bundle", out=tmp_path
+    ).values()
+    assert rows[0]["SSIM"]["value"] == 1 > rows[1]["SSIM"]["value"] > rows[2]["SSIM"]["value"]
     assert min(row["fraction correct"]["value"] for row in rows[:3]) > 0.9
-    assert [row["step"] for row in rows[-2:]] == ["RCDT against the other breast", "anomaly map"]
+    assert [row["step"] for row in rows[1:]] == [
+        *("input at 0.625 mm", "input at 1.25 mm"),
+        *("RCDT: other breast", "RCDT: simulation", "occult map"),
+    ]
 
 
 def test_every_u_net_of_the_sweep_is_scored_on_subjects_that_it_did_not_see(tmp_path):

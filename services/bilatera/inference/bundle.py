@@ -24,11 +24,13 @@ MANIFEST_FILE = "manifest.json"
 
 @dataclass(frozen=True)
 class Bundle:
+    """A set of stages with their models, calibrations and validations. Make one with `load`."""
+
     folder: Path
     manifest: Manifest
     """Always in the newest format."""
     sha256: str
-    """Of the manifest's file, and so of every model."""
+    """The hash of the manifest's file, which holds the hash of every model."""
 
     @classmethod
     def load(cls, folder: str | PathLike[str] = SHIPPED_BUNDLE) -> "Bundle":
@@ -51,7 +53,7 @@ class Bundle:
 
     @cached_property
     def stages(self) -> dict[str, BundledStage]:
-        """By name, in the order in which they run."""
+        """Its stages by name, in the order in which they run."""
         return {name: BundledStage.of(name, self.manifest) for name in self.manifest.stages}
 
     @property
@@ -61,6 +63,7 @@ class Bundle:
         return BundleReference(name=self.manifest.name, sha256=self.sha256, stages=stages)
 
     def canvas(self, model: str) -> Canvas:
+        """The size and spacing of a model's input. Raises `BundleError` for an absent or added model."""
         entry = self.manifest.models.get(model)
         if not entry or not entry.canvas:
             raise BundleError(f"the bundle {self.manifest.name} has no {model} model; name one that has")
@@ -80,7 +83,7 @@ class Bundle:
         models: Mapping[str, ModelEntry] | None = None,
         **fields: object,
     ) -> "Bundle":
-        """A bundle in memory with exactly these stages, these models added or replaced, and other fields."""
+        """Copy the bundle in memory, with exactly these stages, and these models and fields replaced."""
         models = self.manifest.models | dict(models or {})
         update = {"stages": dict(stages), "models": models, **fields}
         return self.of(self.manifest.model_copy(update=update), self.folder)

@@ -1,4 +1,4 @@
-"""Bundles that are made from another without seeing any woman."""
+"""Makes a bundle from another by dropping or adding stages, with no training or calibration."""
 
 from collections.abc import Collection, Mapping
 
@@ -14,7 +14,11 @@ def selected(bundle: Bundle, stages: Collection[str], *, name: str | None = None
     if unknown := set(stages) - bundle.stages.keys():
         raise BundleError(f"the bundle has no stage {min(unknown)}; name some of {', '.join(bundle.stages)}")
     entries = {stage: entry for stage, entry in bundle.manifest.stages.items() if stage in stages}
-    return _derived(bundle, entries, {}, name)
+    made = _derived(bundle, entries, {}, name)
+    if any(entry.calibration or entry.validation for entry in entries.values()):
+        return made
+    # The women on whom the other stages were calibrated may serve to evaluate these.
+    return made.changed(entries, calibrated_on={})
 
 
 def with_added(bundle: Bundle, card: Card, model: ModelEntry, *, name: str | None = None) -> Bundle:

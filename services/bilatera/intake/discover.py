@@ -6,6 +6,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
@@ -41,10 +42,10 @@ class Discovery:
     """The SOPInstanceUIDs that rejection notes list, by study. A note can come without its study."""
 
 
-def find_studies(paths: Iterable[Path]) -> Discovery:
+def find_studies(paths: Iterable[str | PathLike[str]]) -> Discovery:
     """A table counts as a manifest only when it is one of `paths`; only a faulty manifest raises."""
     search = _Search()
-    for path in paths:
+    for path in map(Path, paths):
         if is_manifest(path):
             search.manifest(path)
         else:

@@ -13,6 +13,7 @@ from torchmetrics.functional.image import (
 
 from bilatera.errors import InputError
 from bilatera.imaging.frame import Canvas
+from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Runner
 from bilatera_training.audit.likeness import Features, likeness
 from bilatera_training.audit.report import Picture, Row, Section, tiled
@@ -23,6 +24,13 @@ from bilatera_training.recipes.anomaly import AnomalyRecipe
 
 _FEWEST_IMAGES = 4
 _PATH_STEP, _PATHS = 1e-2, 200
+
+
+def generators_of(bundle: Bundle) -> list[str]:
+    """The bundle's generative models. Raises `InputError` if it has none."""
+    if found := [model for model in ("simulator", "projector") if model in bundle.manifest.models]:
+        return found
+    raise InputError(f"the bundle {bundle.manifest.name} has no generator to audit; name one that has")
 
 
 def generator_sections(
@@ -39,7 +47,7 @@ def generator_sections(
     if min(first.sum(), (~first).sum()) < _FEWEST_IMAGES:
         raise InputError(f"it takes {2 * _FEWEST_IMAGES} images of women with two normal breasts; add some")
     torch.manual_seed(0)
-    for model in ("simulator", "projector"):
+    for model in generators_of(runner.bundle):
         real, other = _frames(dataset, pairs, runner.bundle.canvas(model))
         inputs = other if model == "simulator" else real
         outputs = runner.run(model, [{"image": image} for image in inputs.numpy()])

@@ -107,7 +107,9 @@ def prevalence(table: Annotated) -> list[Section]:
     ]
     method = "Intervals are Wilson's and Fisher's, and take the images to be independent."
     sections = [Section(title="Artifacts by class", method=method, rows=by_class)]
-    return sections + [Section(title="Artifacts with each other", rows=pairs)] * bool(pairs)
+    if pairs:
+        sections.append(Section(title="Artifacts with each other", rows=pairs))
+    return sections
 
 
 def _sources(table: Annotated) -> Iterator[tuple[str, Array]]:

@@ -85,13 +85,13 @@ def generator(
     run: options.Records = options.RUN,
 ) -> None:
     """FID, KID, precision and recall, inception score, path length, MS-SSIM and PSNR."""
-    from bilatera_training.audit.generators import generator_sections
+    from bilatera_training.audit.generators import generator_sections, generators_of
     from bilatera_training.audit.likeness import Features
     from bilatera_training.experiments.projections import recipe_behind
 
     examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
     recipe = recipe_behind(runner, checkpoints) if checkpoints else None
-    dataset = measuring.dataset(examples, runner.bundle, "simulator", run)
+    dataset = measuring.dataset(examples, runner.bundle, generators_of(runner.bundle)[0], run)
     with measuring.counting() as tick:
         sections = generator_sections(dataset, runner, Features(features), recipe, tick)
     conclude("generator", about(runner.bundle, len(by_woman(examples))), sections, out)

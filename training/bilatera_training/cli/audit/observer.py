@@ -11,6 +11,7 @@ import typer
 
 from bilatera import RESEARCH_NOTICE
 from bilatera.atomic import write_atomically
+from bilatera.batch.machine import cores
 from bilatera.cli.options import BundleFolder
 from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE
@@ -19,6 +20,7 @@ from bilatera_training.audit.report import Audit, Picture, Row, Section, stretch
 from bilatera_training.audit.trials import Trials
 from bilatera_training.cli import measuring, options
 from bilatera_training.cli.audit.common import Report, about, conclude, print_rows
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split, by_woman
 from bilatera_training.evaluation.statistics import Array
 
@@ -51,7 +53,8 @@ def observer(
         Picture.of("The mean signal", stretched(stacks[0].mean(axis=0) - stacks[1].mean(axis=0))),
     ]
     sections = [Section(title="The observer", rows=[row], pictures=pictures)]
-    sections += [Section(title="People, on the same trials", rows=people)] * bool(people)
+    if people:
+        sections.append(Section(title="People, on the same trials", rows=people))
     if out:
         write_audit(
             Audit(name="observer", subject=f"{present.name} against {absent.name}.", sections=sections), out
@@ -76,11 +79,11 @@ def observer_pipeline(
     contrast: Annotated[float, typer.Option(min=0, max=1, help="Its height; fat to gland is 0.68.")] = 0.12,
     run: options.Records = options.RUN,
 ) -> None:
-    """How much of a small signal survives our own downsampling, RCDT and anomaly map."""
+    """How much of a small signal survives each model's downsampling, and shows in each stage's map."""
     from bilatera_training.audit.survival import survival
 
     examples, runner = measuring.held_out(manifest, bundle, Split.TEST, run)
-    dataset = measuring.dataset(examples, runner.bundle, "lesion", run)
+    dataset = CachedDataset(examples, run / "cache", processes=cores())
     with measuring.counting() as tick:
         section = survival(dataset, runner, sigma_mm=sigma_mm, contrast=contrast, tick=tick)
     conclude("observer-pipeline", about(runner.bundle, len(by_woman(examples))), [section], out)
