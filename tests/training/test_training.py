@@ -180,7 +180,10 @@ def test_a_time_budget_ends_the_run(manifest, tmp_path):
 
 
 def test_an_unfinished_or_missing_model_is_not_exported(run, tmp_path):
-    for stages, fault in (([], "no stage's checkpoint"), (["occult"], "run `bilatera train simulator` first")):
+    for stages, fault in (
+        ([], "no stage's checkpoint"),
+        (["occult"], "run `bilatera train simulator` first"),
+    ):
         with pytest.raises(InputError, match=fault):
             export_bundle(tmp_path, tmp_path / "bundle", stages=stages, name="", licence="", report=print)
     for kind in RECIPES.values():

@@ -32,7 +32,7 @@ class Artifact(NamedTuple):
 
 
 def find_artifacts(image: Image, spacing_mm: float) -> list[Artifact]:
-    """Of each kind, the largest comes first."""
+    """Return the image's artifacts, by kind and then largest first."""
     scale = spacing_mm / _SHAPES_AT_MM
     coarse, tissue = (
         np.asarray(cv2.resize(one, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA), np.float32)
@@ -51,13 +51,13 @@ def find_artifacts(image: Image, spacing_mm: float) -> list[Artifact]:
     return [
         Artifact(kind, (contour[:, 0, ::-1] + 0.5) * len(image) / len(region) - 0.5)
         for kind, region in regions.items()
-        for contour in sorted(_contours(_grown(region, 2)), key=cv2.contourArea, reverse=True)
+        for contour in sorted(_contours(_dilated(region, 2)), key=cv2.contourArea, reverse=True)
     ]
 
 
 def _checkerboard(image: Image) -> Mask:
-    """Where one frequency of the lattice holds its phase, and stands out from the fine detail around it."""
-    inside = ~_grown(image <= _AIR, 2)
+    """Find where an upsampling frequency keeps its phase, and stands out from the fine detail around it."""
+    inside = ~_dilated(image <= _AIR, 2)
     detail = (image - _blurred(image, 1.5)) * inside
     rows, columns = (np.arange(size, dtype=np.float32) for size in image.shape)
     found, power = np.zeros_like(inside), _blurred(detail**2, 5)
@@ -71,8 +71,8 @@ def _checkerboard(image: Image) -> Mask:
 
 
 def _broken_outline(breast: Mask) -> Mask:
-    """A deep cleft in the skin line, or a run of notches. Folds near the chest wall are natural."""
-    closed = ~_grown(~_grown(breast, 7), 7)
+    """Find a deep cleft in the skin line, or a run of notches. Folds near the chest wall are natural."""
+    closed = ~_dilated(~_dilated(breast, 7), 7)
     hollows = closed & ~breast
     hollows[:, :24] = False
     count, parts, _, centres = cv2.connectedComponentsWithStats(hollows.astype(np.uint8))
@@ -85,11 +85,11 @@ def _broken_outline(breast: Mask) -> Mask:
 
 
 def _nipple_as_tissue(image: Image, breast: Mask) -> Mask:
-    """A bulge at the front that is as bright and as mottled as gland. A real nipple is smooth or faint."""
-    bulges = breast & ~_grown(~_grown(~breast, 11), 12)
+    """Find a bulge at the front as bright and mottled as gland. A real nipple is smooth or faint."""
+    bulges = breast & ~_dilated(~_dilated(~breast, 11), 12)
     bulges[:, : round(0.7 * np.count_nonzero(breast.any(axis=0)))] = False
     count, parts = cv2.connectedComponents(bulges.astype(np.uint8))
-    inner, found = ~_grown(~breast, 1), np.zeros_like(breast)
+    inner, found = ~_dilated(~breast, 1), np.zeros_like(breast)
     mottle = np.abs(image - cv2.medianBlur(image, 3))
     for part in (parts == number for number in range(1, count)):
         if (core := part & inner).sum() >= 12 and np.median(image[core]) > 0.35:
@@ -98,11 +98,11 @@ def _nipple_as_tissue(image: Image, breast: Mask) -> Mask:
 
 
 def _black_spots(image: Image, breast: Mask) -> Mask:
-    """Far darker than the tissue all around them, as no fat is."""
+    """Find spots that are far darker than the tissue around them; fat is never so dark."""
     around = _median(image, 9)
     spread = _median(np.abs(image - around), 13)
     dark = (image < 0.27 * around) & (around - image > np.maximum(4 * spread, 0.12))
-    return np.asarray(dark & ~_grown(~breast, 4))
+    return np.asarray(dark & ~_dilated(~breast, 4))
 
 
 def _breast(tissue: Mask) -> Mask:
@@ -122,11 +122,11 @@ def _larger_than(region: Mask, pixels: int) -> Mask:
 
 
 def _distance(region: Mask) -> Image:
-    """To the nearest pixel outside it."""
+    """Each pixel's distance to the nearest one outside the region."""
     return np.asarray(cv2.distanceTransform(region.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5))
 
 
-def _grown(region: Mask, pixels: float) -> Mask:
+def _dilated(region: Mask, pixels: float) -> Mask:
     return _distance(~region) <= pixels
 
 

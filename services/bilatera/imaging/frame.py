@@ -31,20 +31,20 @@ class Canvas:
         return replace(self, spacing_mm=max([self.spacing_mm, *needed]))
 
     def carry(self, values: Image, other: "Canvas") -> Image:
-        """A picture on this canvas, redrawn on another: chest wall to chest wall, middle to middle."""
+        """Resample an image from this canvas to another, aligning their chest walls and middle rows."""
         scale = self.spacing_mm / other.spacing_mm
         down = (other.rows - 1 - scale * (self.rows - 1)) / 2
         return warp(values, np.array([[scale, 0, (scale - 1) / 2], [0, scale, down], [0, 0, 1]]), other.shape)
 
 
 def scaling(source: tuple[int, ...], target: tuple[int, ...]) -> Affine:
-    """From the pixels of one (rows, columns) grid to those of another over the same field."""
+    """The transform from one (rows, columns) grid to another that covers the same field."""
     y, x = target[0] / source[0], target[1] / source[1]
     return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
 
 
 def warp(values: Image, transform: Affine, shape: tuple[int, int]) -> Image:
-    """Carry `values` through an axis-aligned transform, without aliasing; zero outside them."""
+    """Resample `values` through an axis-aligned transform, with antialiasing. All outside them is zero."""
     step_x, step_y = 1 / np.abs(transform[:2, :2]).sum(axis=0)
     if max(step_x, step_y) > 1.05:
         sigma_x, sigma_y = (0.4 * np.sqrt(max(step**2 - 1, 0.01)) for step in (step_x, step_y))
@@ -69,11 +69,11 @@ class Frame:
     stored_shape: tuple[int, int]
 
     def to_stored(self, values: Image) -> Image:
-        """A map with the size and orientation of the stored image."""
+        """Resample a map to the size and orientation of the stored image."""
         return warp(values, self._stored_from(values), self.stored_shape)
 
     def to_frame(self, values: Image, other: "Frame") -> Image:
-        """A map on the canvas of another frame of the same image."""
+        """Resample a map to the canvas of another frame of the same image."""
         transform = np.linalg.inv(other.stored_from_canvas) @ self._stored_from(values)
         return warp(values, transform, other.canvas.shape)
 

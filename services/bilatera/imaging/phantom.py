@@ -17,7 +17,7 @@ _DRAWN_AT_MM = 0.4
 def phantom_view(
     side: Side, view: View, shape: tuple[int, int], *, seed: int = 0, findings: bool = True
 ) -> Image:
-    """Grey levels in 0..1 over `FIELD_MM`, hung as usual: a right breast's chest wall is on the right."""
+    """Draw one view in 0..1 over `FIELD_MM`. A right breast's chest wall is on the right, as displayed."""
     down, out = (
         np.mgrid[: round(FIELD_MM[0] / _DRAWN_AT_MM), : round(FIELD_MM[1] / _DRAWN_AT_MM)] + 0.5
     ) * _DRAWN_AT_MM

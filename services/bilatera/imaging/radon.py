@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bilatera.imaging.types import Image
 
 Sinogram = NDArray[np.float64]
-"""A row an angle, evenly over 0..180 degrees; a column a position, a pixel apart, t = 0 in the middle."""
+"""One row for each angle, evenly over 0..180 degrees. Columns are a pixel apart, with t = 0 in the middle."""
 
 
 def radon(image: Image, angles: int) -> Sinogram:
@@ -43,7 +43,7 @@ def inverse_radon(sinogram: Sinogram, shape: tuple[int, ...]) -> Image:
 
 
 def _shears(angles: int) -> list[tuple[NDArray[np.intp], Sinogram, Sinogram]]:
-    """For the image and for its transpose: which angles, and t's step along and across a line."""
+    """For the image and for its transpose: its angles, and t's step along and across a line."""
     theta = np.arange(angles) * np.pi / angles
     x_step, y_step = np.cos(theta), -np.sin(theta)
     shallow = np.abs(x_step) >= np.abs(y_step)

@@ -99,7 +99,7 @@ IMAGE, AGAINST_OTHER, AGAINST_SIMULATED = range(3)
 
 def fused_channels(frame: Frame, own: Projections, other: Projections, simulated: Image) -> Image:
     """Stack the breast and its RCDT images against the other breast and against its own simulation."""
-    # The trace of mass gives even an empty simulation projections.
+    # The offset lets even an all-black simulation be projected.
     templates = other, Projections.of(simulated + 1e-6)
     return np.stack(
         [frame.pixels, *(np.tanh(rcdt_image(template, own)) * frame.mask for template in templates)]

@@ -1,4 +1,4 @@
-"""The words that every part of the product shares."""
+"""The array types, sides and views that every package shares."""
 
 from enum import StrEnum
 

@@ -1,1 +1,1 @@
-"""The model bundle and what runs it."""
+"""The model bundle, and its two runners: onnxruntime in process, and Triton."""

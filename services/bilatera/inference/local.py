@@ -15,6 +15,8 @@ _CUDA = "CUDAExecutionProvider"
 
 
 class LocalRunner:
+    """A runner that holds an onnxruntime session for each of the bundle's models."""
+
     def __init__(self, bundle: Bundle, *, threads: int = 1, device: Device = Device.CPU) -> None:
         self.bundle = bundle
         self._sessions = {

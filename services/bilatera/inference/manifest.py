@@ -17,6 +17,8 @@ class _Record(BaseModel):
 
 
 class Training(_Record):
+    """How `bilatera train` made a model."""
+
     preset: str
     seed: int
     steps: int
@@ -26,6 +28,8 @@ class Training(_Record):
 
 
 class ModelEntry(ModelLayout):
+    """One ONNX file of a bundle."""
+
     sha256: str
     training: Training | None = None
     """None for an added model."""
@@ -46,13 +50,13 @@ def logit(score: float) -> float:
 
 
 class Binding(_Record):
-    """All that decides a stage's raw scores."""
+    """All that decides a stage's raw scores. A validation holds only while this is unchanged."""
 
     models: dict[str, str]
     """The SHA-256 of each of its models."""
     preprocessing: str
     settings_sha256: str
-    """Of the settings in the manifest that decide what its models are shown."""
+    """The hash of the manifest's settings that decide its models' input: canvases, or a card."""
 
 
 class Validation(_Record):
@@ -93,12 +97,12 @@ class Manifest(_Record):
     format_version: Literal[1, 2] = 2
     name: str
     licence: str
-    """Those of all its stages."""
+    """The licences of all its stages."""
     preprocessing: Literal["breast-frame-1"] | None = Field(default=None, exclude=True)
     """Format 1 gave it here, once for all stages."""
     models: dict[Name, ModelEntry]
     stages: Annotated[dict[Name, StageEntry], Field(min_length=1)]
-    """In the order in which they run and are reported."""
+    """The stages by name, in the order in which they run and are reported."""
     calibrated_on: dict[str, int] = {}
     """How many women of each data set the calibrations and thresholds were fitted on."""
     derived_from: str | None = None

@@ -43,7 +43,7 @@ def served_name(bundle: Bundle, model: str) -> str:
 
 
 class TritonRunner:
-    """Make it after any fork: a gRPC channel does not survive one."""
+    """A runner that calls Triton. Make it after any fork, since a gRPC channel does not survive one."""
 
     def __init__(
         self, bundle: Bundle, address: str, *, timeout_s: float, tls: TritonTls | None = None
@@ -65,7 +65,7 @@ class TritonRunner:
         )
 
     def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
-        """Requests overlap, so that Triton can batch them, also with other workers'.
+        """Send the examples as concurrent requests, so that Triton can batch them with any worker's.
 
         Every error is an outage: the tensors fit the bundle's canvases, so no study can be its cause.
         """

@@ -34,7 +34,7 @@ class TritonPythonModel:
         )
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """On a CPU, a batch is slower than its requests in turn."""
+        """Run the requests as one batch on a GPU, and one by one on a CPU, where a batch is slower."""
         batches = [requests] if self._on_gpu else [[request] for request in requests]
         return [response for batch in batches for response in self._run(batch)]
 

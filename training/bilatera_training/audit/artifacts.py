@@ -1,4 +1,4 @@
-"""How good the artifact detectors are, and how often each simulator sets them off."""
+"""Measures the artifact detectors, and how often each simulator's images trigger them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ _COLOURS = dict(zip(ArtifactKind, ((0, 1, 0), (0, 0.6, 1), (1, 0.6, 0), (1, 0, 1
 
 @dataclass(frozen=True)
 class Survey:
-    """The kinds of artifact found in each image that a simulator draws from these."""
+    """For each source image, the kinds of artifact in the simulation that was drawn from it."""
 
     kinds: Mapping[Example, set[ArtifactKind]]
     pictures: list[Picture]
@@ -38,7 +38,10 @@ class Survey:
 def detector_checks(
     dataset: CachedDataset, canvas: Canvas, tick: Callable[[], object]
 ) -> tuple[Section, Survey]:
-    """The table, and what was found in the real images."""
+    """Run the detectors on real images, as they are and with inserted artifacts.
+
+    Return their table, and what they found in the unchanged images.
+    """
     rng, found, fired, pictures = np.random.default_rng(0), defaultdict(list), {}, []
     for number, example in enumerate(dataset.examples):
         frame = dataset.frame(example, canvas)
@@ -100,7 +103,7 @@ def incidence(surveys: Mapping[str, Survey]) -> Section:
 
 
 def findings_table(surveys: Mapping[str, Survey]) -> bytes:
-    """For `audit bias-table`. A simulated image has the class of the breast that it was drawn from."""
+    """Make the CSV for `audit bias-table`. A simulated image has the class of its source breast."""
     rows = [
         [str(number), source, "cancer" if example.label is Label.CANCER else "no cancer"]
         + ["yes" if kind in kinds else "no" for kind in ArtifactKind]

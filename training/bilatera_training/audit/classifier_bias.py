@@ -32,7 +32,7 @@ class Output(StrEnum):
 
 
 class Classifier:
-    """From RGB in 0..1 to the probability of the output's last class."""
+    """An ONNX classifier that maps RGB in 0..1 to the probability of its last class."""
 
     def __init__(self, path: Path, scale: Scale, output: Output, size: int | None) -> None:
         try:
@@ -78,23 +78,23 @@ class Classifier:
 def classifier_bias(
     classifier: Classifier, *, negatives: Path, positives: Path, masks: Path, tick: Callable[[], object]
 ) -> Section:
-    stickers = _stickers(masks, classifier.size)
+    artifacts = _artifacts(masks, classifier.size)
     paths = [(path, folder is positives) for folder in (negatives, positives) for path in pictures_in(folder)]
     before, after, pictures = [], defaultdict(list), dict[str, Picture]()
     for path, _ in paths:
         image = _resized(read_rgba(path)[..., :3], classifier.size)
         before.append(classifier(image))
-        for kind, group in stickers.items():
-            changed = [image * (1 - sticker[..., 3:]) + sticker[..., :3] for sticker in group]
+        for kind, group in artifacts.items():
+            changed = [image * (1 - artifact[..., 3:]) + artifact[..., :3] for artifact in group]
             after[kind].append([classifier(one) for one in changed])
             pictures[kind] = pictures.get(kind) or Picture.of(kind, tiled(changed)[..., ::-1])
         tick()
     subjects, positive = np.arange(len(paths)), np.array([label for _, label in paths])
     return Section(
         title="Counterfactual insertion",
-        method="Every mask goes into every image. A call is positive from 0.5. Intervals resample images.",
+        method="Every mask goes into every image. The threshold is 0.5. Intervals resample images.",
         rows=[
-            Row(artifact=kind, masks=len(stickers[kind]))
+            Row(artifact=kind, masks=len(artifacts[kind]))
             | Insertion(np.array(before), np.array(scores).T, 0.5, subjects, positive).row()
             for kind, scores in after.items()
         ],
@@ -102,9 +102,9 @@ def classifier_bias(
     )
 
 
-def _stickers(folder: Path, size: tuple[int, int]) -> dict[str, list[Image]]:
-    """By sub-folder: each artifact's colours times its opacity, and that opacity."""
-    paths, stickers = pictures_in(folder), defaultdict(list)
+def _artifacts(folder: Path, size: tuple[int, int]) -> dict[str, list[Image]]:
+    """Read the artifacts by sub-folder, each as RGBA with its colours premultiplied by its opacity."""
+    paths, artifacts = pictures_in(folder), defaultdict(list)
     for path in paths:
         if path.stem.endswith(_SOURCE):
             continue
@@ -119,10 +119,10 @@ def _stickers(folder: Path, size: tuple[int, int]) -> dict[str, list[Image]]:
             raise InputError(
                 f"{path} marks no part of itself; give it transparency, or add {path.stem}{_SOURCE}.png"
             )
-        stickers[path.parent.name].append(_resized(np.dstack([colours * opacity[..., None], opacity]), size))
-    if not stickers:
+        artifacts[path.parent.name].append(_resized(np.dstack([colours * opacity[..., None], opacity]), size))
+    if not artifacts:
         raise InputError(f"{folder} holds only sources; add their masks")
-    return stickers
+    return artifacts
 
 
 def _resized(image: Image, size: tuple[int, int]) -> Image:

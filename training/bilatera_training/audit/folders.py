@@ -1,4 +1,4 @@
-"""The pictures in a user's folder."""
+"""Finds and reads the pictures in a user's folder."""
 
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def read_rgba(path: Path) -> Image:
-    """(rows, columns, 4) in 0..1. Grey of more than 8 bits is scaled to its own maximum."""
+    """Read a picture as (rows, columns, 4) in 0..1. Grey of over 8 bits is scaled to its own maximum."""
     try:
         with PIL.Image.open(path) as opened:
             picture = PIL.ImageOps.exif_transpose(opened)

@@ -1,4 +1,4 @@
-"""The simulator's and StyleGAN2's images, against the real ones of women whom neither has seen."""
+"""Compares the simulator's and StyleGAN2's images with the real ones of unseen women."""
 
 from collections.abc import Callable, Sequence
 
@@ -40,7 +40,7 @@ def generator_sections(
     recipe: AnomalyRecipe | None,
     tick: Callable[[], object],
 ) -> list[Section]:
-    """With `recipe`, StyleGAN2 also draws freely, which a bundle cannot."""
+    """Measure each generator. With `recipe`, also StyleGAN2's free samples, which a bundle cannot draw."""
     pairs = [pair for pair in dataset.pairs() if {example.label for example in pair} == {Label.NORMAL}]
     women, sets, paired, pictures = numbered(own.woman_key for own, _ in pairs), list[Row](), list[Row](), []
     first = torch.from_numpy(women % 2 == 0)
@@ -99,7 +99,7 @@ def _paired(images: Tensor, real: Tensor, women: np.ndarray) -> Row:
 
 
 class _Free(nn.Module):
-    """StyleGAN2 from its own latents, with one seed's noise so that a path moves nothing else."""
+    """Samples StyleGAN2 from its own latents. The noise is fixed, so only the latent varies on a path."""
 
     def __init__(self, recipe: AnomalyRecipe, scale: float = 1) -> None:
         super().__init__()
@@ -121,7 +121,7 @@ class _Distance(nn.Module):
         self.features = features
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        """torchmetrics hands over images in -1..1."""
+        """The squared distance between unit features. torchmetrics passes images in -1..1."""
         ours, theirs = (nn.functional.normalize(self.features((one + 1) / 2)[0]) for one in (first, second))
         return (ours - theirs).square().sum(dim=1)
 

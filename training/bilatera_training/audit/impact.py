@@ -11,7 +11,7 @@ from bilatera_training.evaluation.statistics import Case, Sample
 
 
 def impact(scored: Mapping[str, Sequence[Case]], found: Survey) -> Section:
-    """The last classifier is the reference, as the simulated-only one is in the paper."""
+    """Compare each classifier with the last, as the paper does with the simulated-only one."""
     rows, tested = list[Row](), dict[int, float]()
     for kind in (None, *ArtifactKind):
         women = {example.woman_key for example, kinds in found.kinds.items() if kind in (None, *kinds)}

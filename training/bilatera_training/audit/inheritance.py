@@ -1,4 +1,4 @@
-"""Mikolajczyk et al.'s experiment: does a classifier that learns from a GAN lean harder on a shortcut?"""
+"""Mikolajczyk et al.'s experiment: does training on a GAN's images make a classifier rely on a shortcut?"""
 
 import copy
 import hashlib
@@ -35,7 +35,7 @@ class InheritancePreset:
     classifier: str
     epochs: int
     steps: int
-    """Of each GAN."""
+    """The training steps of each GAN."""
 
 
 PRESETS = {
@@ -45,13 +45,13 @@ PRESETS = {
 
 
 def inheritance(
-    libraries: dict[Split, CachedDataset],
+    datasets: dict[Split, CachedDataset],
     name: str,
     preset: InheritancePreset,
     run: Path,
     tick: Callable[[], object],
 ) -> list[Section]:
-    sets = {split: Pictures.of(one, SamplerRecipe.presets[name].shape) for split, one in libraries.items()}
+    sets = {split: Pictures.of(one, SamplerRecipe.presets[name].shape) for split, one in datasets.items()}
     if empty := [split for split, pictures in sets.items() if not pictures.examples]:
         raise InputError(f"the {empty[0]} split needs breasts with cancer and without from one scanner")
     real, stopping = (
@@ -59,7 +59,7 @@ def inheritance(
     )
     device, labels = torch.device("cuda" if torch.cuda.is_available() else "cpu"), real[1]
 
-    # Other images or another budget must not take up a finished GAN.
+    # Other images or another budget must not reuse a finished GAN.
     run /= f"{name}-{preset.steps}-{hashlib.sha256(real[0].tobytes()).hexdigest()[:12]}"
 
     def sampled(folder: str, chosen: Array) -> Array:
@@ -68,7 +68,7 @@ def inheritance(
         gan.images, gan.labels = torch.from_numpy(real[0][chosen, None]), torch.from_numpy(labels[chosen])
         budget = loop.Budget(steps=preset.steps)
         loop.train(
-            gan, history, libraries[Split.TRAIN], run=run / folder, budget=budget, report=lambda *_: tick()
+            gan, history, datasets[Split.TRAIN], run=run / folder, budget=budget, report=lambda *_: tick()
         )
         torch.manual_seed(0)
         return gan.sample(gan.labels)[:, 0].numpy()

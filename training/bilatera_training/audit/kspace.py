@@ -48,7 +48,7 @@ def undersampled(images: Array) -> Array:
 def kspace_study(
     folder: Path, preset: KspacePreset, *, contrast: float, tick: Callable[[], object]
 ) -> tuple[Section, dict[str, tuple[Array, Array]]]:
-    """The table, and each network's patches with the signal and without."""
+    """Run the study. Return its table, and each network's patches with and without the signal."""
     images, subjects = _read(folder, preset)
     if subjects.max() + 1 < preset.folds:
         raise InputError(f"{preset.folds} folds take as many subjects; give more sub-folders or pictures")
@@ -87,7 +87,7 @@ def kspace_study(
 
 
 def _read(folder: Path, preset: KspacePreset) -> tuple[Array, Array]:
-    """A sub-folder is one subject, and so is a picture that lies in none. Blank pictures are left out."""
+    """Read the pictures that are not blank, with their subjects: a sub-folder, or a picture in none."""
     paths, images, subjects = pictures_in(folder), [], []
     for index in np.random.default_rng(0).permutation(len(paths))[: preset.images]:
         grey = cv2.resize(

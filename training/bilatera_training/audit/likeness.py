@@ -1,4 +1,4 @@
-"""How like real images a set of generated ones is, by the features of a named network."""
+"""FID, KID, inception score, precision and recall, on the features of a named network."""
 
 import warnings
 from collections.abc import Callable
@@ -43,7 +43,7 @@ class Features(nn.Module):
 
 
 class _Given(nn.Identity):
-    """Lets each metric take features that were computed once."""
+    """A feature extractor that passes precomputed features through, so that the metrics share them."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class _Given(nn.Identity):
 
 
 def likeness(real: Tensor, generated: Tensor, logits: Tensor, *, inception: bool) -> Row:
-    """`real` and `generated` are features, and `logits` are those of the generated images."""
+    """Compute all the metrics from two sets of features, and the generated images' logits."""
     torch.manual_seed(0)
     given = _Given(real.shape[1])
     frechet = FrechetInceptionDistance(given)

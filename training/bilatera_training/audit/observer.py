@@ -16,24 +16,24 @@ FEWEST_PATCHES = 24
 @dataclass(frozen=True)
 class Observation:
     present: Array
-    """Each patch's score, from the template of the half that it is not in."""
+    """Each signal-present patch's score, from the template that was fitted on the other half."""
     absent: Array
     halves: tuple[Array, Array]
     """The half, 0 or 1, of each present and each absent patch."""
     widths: list[float]
-    """Each half's a, in pixels."""
+    """The channels' width that was fitted for each half, in pixels."""
     fraction_correct: Estimate
 
     @property
     def detectability(self) -> Estimate:
-        """d', held finite by taking no fraction as nearer to 0 or 1 than half a trial."""
+        """The index d'. Fractions are clipped half a trial from 0 and 1, to keep it finite."""
         edge = 0.5 / len(self.present)
         fractions = self.fraction_correct.model_dump(exclude_none=True)
         return Estimate(**{k: 2**0.5 * ndtri(np.clip(v, edge, 1 - edge)) for k, v in fractions.items()})
 
 
 def laguerre_gauss(shape: tuple[int, ...], centre: Array, width: float, count: int) -> Array:
-    """A column for each channel, and a row for each pixel."""
+    """The Laguerre-Gauss channels as a matrix, with a row for each pixel and a column for each channel."""
     rows, columns = np.indices(shape)
     x = (2 * np.pi * ((rows - centre[0]) ** 2 + (columns - centre[1]) ** 2) / width**2).reshape(-1, 1)
     return np.asarray(2**0.5 / width * np.exp(-x / 2) * eval_laguerre(np.arange(count), x))
@@ -66,7 +66,7 @@ def observe(
 
 
 def _fitted(present: Array, absent: Array, channels: int) -> tuple[Array, float]:
-    """The template and its a. An even patch's middle is tried both between pixels and on one."""
+    """Fit the template and the channels' width. An even patch's centre is tried on and between pixels."""
     shape, best = present.shape[1:], []
     centres = np.unique([np.subtract(shape, 1) / 2, np.floor_divide(shape, 2)], axis=0)
     flat = [stack.reshape(len(stack), -1).astype(np.float64) for stack in (present, absent)]

@@ -12,7 +12,7 @@ from bilatera_training.evaluation.statistics import Array
 
 FRAMED = (0.05, 0.25)
 """The share of images with a frame, without cancer and with it: the paper's."""
-# Of the image's height, and grey.
+# Each frame's width, as a share of the image's height, and its grey level.
 _FRAMES = ((0.03, 0.9), (0.06, 0.9), (0.045, 0.7), (0.03, 0.6), (0.08, 0.8))
 MASKS = len(_FRAMES)
 
@@ -25,7 +25,7 @@ class Pictures:
 
     @classmethod
     def of(cls, dataset: CachedDataset, shape: tuple[int, int]) -> "Pictures":
-        """As many with cancer as without from each scanner and view, so that neither tells the label."""
+        """Take as many cancers as controls from each scanner and view, so that neither leaks the label."""
         groups: dict[object, tuple[list[Example], list[Example]]] = defaultdict(lambda: ([], []))
         for example in dataset.examples:
             if example.label is not Label.UNKNOWN:
@@ -52,5 +52,5 @@ def framed(image: Array, mask: int) -> Array:
 
 
 def has_frame(images: Array) -> Array:
-    """The far edge of the canvas is otherwise air."""
+    """Detect a frame at the canvas's far edge, which is otherwise air."""
     return np.asarray(np.median(images[:, :, -1], axis=1) > 0.3)

@@ -23,7 +23,7 @@ _KEYS = ("image", "source", "class")
 
 @dataclass(frozen=True)
 class Annotated:
-    """An entry for each image."""
+    """A table of images: each array has an entry for each image."""
 
     sources: Array
     classes: Array
@@ -57,7 +57,7 @@ def read_annotations(path: Path) -> Annotated:
 
 
 def predictive_power(feature: Array, labels: Array) -> float | None:
-    """A one-feature tree's weighted F1 over four folds, as a share of what naive guesses leave to gain."""
+    """The predictive power score: a one-feature tree's cross-validated F1, scaled from a naive guess to 1."""
     if len(labels) < _FOLDS:
         return None
     # Sorting first keeps the folds from depending on the order of a table's rows.

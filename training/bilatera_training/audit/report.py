@@ -1,4 +1,4 @@
-"""What every audit gives: tables and pictures, as one HTML page and as JSON."""
+"""Writes an audit's tables and pictures, as one HTML page and as JSON."""
 
 import base64
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def text(cell: Cell) -> str:
 
 
 def png_uri(pixels: NDArray[Any]) -> str:
-    """Of grey or BGR pixels in 0..1."""
+    """Encode grey or BGR pixels in 0..1 as a PNG data URI."""
     encoded = cv2.imencode(".png", np.rint(np.clip(pixels, 0, 1) * 255).astype(np.uint8))[1]
     return f"data:image/png;base64,{base64.b64encode(encoded.tobytes()).decode()}"
 
@@ -62,7 +62,7 @@ def stretched(pixels: NDArray[Any]) -> NDArray[Any]:
 
 
 def tiled(pictures: Sequence[NDArray[Any]], *, across: int = 8) -> NDArray[Any]:
-    """Pictures of one size in rows."""
+    """Lay pictures of one size out in rows."""
     filled = [*pictures, *[np.zeros_like(pictures[0])] * (-len(pictures) % min(across, len(pictures)))]
     return np.vstack([np.hstack(filled[start : start + across]) for start in range(0, len(filled), across)])
 
@@ -74,7 +74,7 @@ PAGES = TEMPLATES.overlay(
 
 
 def write_audit(audit: Audit, out: Path) -> Path:
-    """Returns the page."""
+    """Write the audit's JSON and HTML, and return the page's path."""
     page = out / f"{audit.name}.html"
     write_atomically(page.with_suffix(".json"), audit.model_dump_json(indent=1).encode())
     write_atomically(page, PAGES.get_template("audit.html").render(audit=audit, text=text).encode())

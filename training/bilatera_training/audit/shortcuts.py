@@ -1,6 +1,6 @@
-"""Things that a model may take for a sign of cancer, five of each, put into a stored image.
+"""Inserts artifacts that a model may take for cancer into a stored image, with five masks of each kind.
 
-They are drawn apart from those that training adds, in other shapes and before any preprocessing.
+They share no code with training's synthetic artifacts, have other shapes, and go in before preprocessing.
 """
 
 from enum import StrEnum
@@ -36,7 +36,7 @@ class Shortcut(StrEnum):
 def with_shortcut(
     stored: Image, breast: Mask, spacing_mm: tuple[float, float], kind: Shortcut, mask: int, rng: Generator
 ) -> Image:
-    """A frame goes around the image, and so covers no tissue. The rest are blended in."""
+    """Insert a shortcut. A frame goes around the image, and covers no tissue; the rest are blended in."""
     air, brightest = float(stored.min()), float(stored.max())
     if kind is Shortcut.FRAME:
         width_mm, grey = _FRAMES[mask]

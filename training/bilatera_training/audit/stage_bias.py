@@ -41,7 +41,7 @@ Insertions = dict[tuple[str, Shortcut], Insertion]
 
 
 def some_women(examples: Sequence[Example], count: int) -> list[Example]:
-    """Women without cancer and with it in turn, in an order that depends on their ids alone."""
+    """Choose women without and with cancer in turn, in an order that depends on their ids alone."""
     women = by_woman(examples)
     groups: tuple[list[list[Example]], ...] = ([], [])
     for key in sorted(women, key=lambda key: hashlib.sha256(f"bias {key}".encode()).digest()):
@@ -143,7 +143,7 @@ def _with_shortcut(image: Example, kind: Shortcut, mask: int) -> Image:
 
 @lru_cache(maxsize=4)
 def _read(image: Example) -> tuple[Image, Mask]:
-    """The stored pixels, and which are breast. An exam's 25 insertions come one after another."""
+    """Read the stored pixels and their breast mask. Cached, since an exam's 25 insertions come in a row."""
     file = study_file(image)
     with file.source.open() as stream:
         stored = read_picture(stream) if file.picture else read_pixels(stream)

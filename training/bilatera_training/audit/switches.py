@@ -1,4 +1,4 @@
-"""What counterfactual insertion does to a model's answers, as Mikolajczyk et al. count it."""
+"""Counts the predictions that an inserted artifact switches, as Mikolajczyk et al. do."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from bilatera_training.evaluation.statistics import Array, Estimate, estimate, m
 
 @dataclass(frozen=True)
 class Insertion:
-    """One kind of artifact, in the same cases under each of its masks."""
+    """The scores of some cases before and after one kind of artifact was inserted, with each of its masks."""
 
     before: Array
     after: Array
@@ -21,8 +21,8 @@ class Insertion:
 
     @property
     def switched(self) -> Estimate:
-        calls = np.isnan(self.after) | ((self.after >= self.threshold) != (self.before >= self.threshold))
-        return share(calls.ravel(), np.tile(self.subjects, len(calls)))
+        changed = np.isnan(self.after) | ((self.after >= self.threshold) != (self.before >= self.threshold))
+        return share(changed.ravel(), np.tile(self.subjects, len(changed)))
 
     def row(self) -> Row:
         was, now, scored = self.before >= self.threshold, self.after >= self.threshold, ~np.isnan(self.after)
@@ -40,9 +40,9 @@ class Insertion:
             "F1 after": self._f1(now),
         }
 
-    def _f1(self, calls: Array) -> Estimate | None:
-        """The mean over the masks."""
+    def _f1(self, predictions: Array) -> Estimate | None:
+        """The F1 score, averaged over the masks."""
         if (positive := self.positive) is None:
             return None
-        hits, sizes = (calls & positive).T, (calls.astype(int) + positive).T
+        hits, sizes = (predictions & positive).T, (predictions.astype(int) + positive).T
         return estimate(lambda weights: (2 * weights @ hits / (weights @ sizes)).mean(axis=1), self.subjects)

@@ -23,7 +23,7 @@ class _Answers(BaseModel):
 
 @dataclass(frozen=True)
 class Trials:
-    """They follow from the patches alone, so the page needs to hold no answer."""
+    """The pairs of patches to show. They are seeded by the patches, so the page need hold no answer."""
 
     digest: str
     present: Array
@@ -49,7 +49,7 @@ class Trials:
         )
 
     def scored(self, file: Path, observation: Observation) -> Row:
-        """The person, and the observer on the trials that she answered."""
+        """Score a person's saved answers, and the observer on the same trials."""
         try:
             saved = _Answers.model_validate_json(file.read_bytes())
         except ValidationError as error:

@@ -56,7 +56,7 @@ def counting() -> Iterator[Callable[[], None]]:
 
 
 def print_table(header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> None:
-    """In Markdown."""
+    """Print a Markdown table."""
     for row in (header, ["---"] * len(header), *rows):
         typer.echo(printable(f"| {' | '.join(map(str, row))} |"))
 

@@ -80,7 +80,7 @@ class Augmentation:
         return [replace(breast.frame(zoomed), canvas=canvas) for breast in breasts]
 
     def apply(self, frame: Frame, rng: Generator) -> Frame:
-        """Call this after inserting a finding, so that the finding takes on the look too."""
+        """Call this after inserting a finding, so that the finding is augmented too."""
         left, top, width, height = cv2.boundingRect((frame.pixels > 0).astype(np.uint8))
         box = np.s_[top : top + height, left : left + width]
         spacing_mm, inside = frame.canvas.spacing_mm, frame.pixels[box]

@@ -50,7 +50,7 @@ class Cases:
 
         They share the scanner, the views and the kind of comparison, so none of these tells the
         label. Many women with cancer come without their other breast: both are then compared with
-        a stranger's.
+        another woman's.
         """
         views = list(case.views) if rng.random() < 0.5 else [pick(list(case.views), rng)]
         controls = [c for c in self._controls[case.first.stratum, views[0]] if c.views.keys() >= set(views)]
@@ -59,6 +59,6 @@ class Cases:
             controls = self._controls[case.first.stratum, views[0]]
         control = pick(controls, rng)
         if not case.other:
-            strangers = [c for c in controls if c.first.woman_key != control.first.woman_key] or controls
-            case, control = (Case(c.views, pick(strangers, rng).other) for c in (case, control))
+            unrelated = [c for c in controls if c.first.woman_key != control.first.woman_key] or controls
+            case, control = (Case(c.views, pick(unrelated, rng).other) for c in (case, control))
         return case, control, views

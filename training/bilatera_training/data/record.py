@@ -33,7 +33,7 @@ class Record(BaseModel, frozen=True):
         return self.model_copy(update={"women": {dataset: sorted(ids[dataset]) for dataset in sorted(ids)}})
 
     def used(self, examples: Iterable[Example], free: Container[Split]) -> set[tuple[str, str]]:
-        """Those of these women whom it covers."""
+        """Those of these women who made the bundle. On the fixed split, that is all outside `free`."""
         listed = {(loose(dataset), loose(woman)) for dataset, women in self.women.items() for woman in women}
         return {
             (dataset, woman)
@@ -51,7 +51,7 @@ class Record(BaseModel, frozen=True):
 
     @classmethod
     def load(cls, run: Path, name: str) -> "Record":
-        """Empty where there is none."""
+        """Read a record from the run's folder. A missing one is empty."""
         path = _path(run, name)
         try:
             return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
@@ -74,7 +74,10 @@ def record_selection(examples: Iterable[Example], run: Path) -> None:
 def refuse_used(
     examples: Sequence[Example], bundle: Bundle, run: Path, *, for_reporting: bool, remedy: str
 ) -> None:
-    """Women on whom bundles were compared may serve for that again, or for a fit, but give no figure."""
+    """Raise `InputError` if any of these women trained or calibrated the bundle.
+
+    With `for_reporting`, women on whom bundles were compared are refused too.
+    """
     record = record_of(bundle, run)
     if shared := record.lacks(bundle) & {example.woman_key[0] for example in examples}:
         raise InputError(

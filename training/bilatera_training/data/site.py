@@ -27,7 +27,7 @@ _ALIASES = {
 class Exam:
     header: ImageHeader
     images: list[Example]
-    """As yet without labels."""
+    """The study's images as manifest rows, with no labels yet."""
 
 
 def find_exams(folder: Path, dataset: str, imported: Imported) -> list[Exam]:

@@ -28,7 +28,7 @@ def study_file(example: Example) -> StudyFile:
 
 
 def alias(example: Example) -> str:
-    """Unlike a file's own name, it is unique within an exam."""
+    """A name for an image that is unique within its exam, as a file's own name need not be."""
     return f"{example.side}-{example.view} {hashlib.sha256(bytes(example.path)).hexdigest()[:8]}"
 
 

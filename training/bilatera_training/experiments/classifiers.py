@@ -40,7 +40,7 @@ def simulator_runners(runs: Sequence[Path], examples: Sequence[Example], base: R
 def _unseen(
     kind: type[Recipe[Any]], run: Path, examples: Sequence[Example]
 ) -> tuple[dict[str, Servable], str]:
-    """A checkpoint's networks and preset, unless it was given any of these women."""
+    """Load a checkpoint's networks and preset, or raise `InputError` if it was trained on these women."""
     recipe, history = checkpoint.load_finished(kind, run)
     if used := by_woman(examples).keys() & {(dataset, woman) for dataset, woman in history.women}:
         raise InputError(f"{run} was trained on {len(used)} of these women; give it its own manifest")

@@ -1,4 +1,4 @@
-"""How many boxed and inserted nodes the stage marks, and what it marks in normal views."""
+"""Counts the boxed and inserted nodes that the stage marks, and its marks in normal views."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""What the seeds, the encoder and the generator itself add to the anomaly score."""
+"""Measures what the seeds, the encoder and the generator itself add to the anomaly score."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +21,10 @@ from bilatera_training.recipes.export import with_rounded_weights
 
 
 def recipe_behind(runner: Runner, run: Path) -> AnomalyRecipe:
-    """A bundle serves nine seeds from its encoder, so any other use of StyleGAN2 needs the checkpoint."""
+    """Load the checkpoint that the bundle was exported from, or raise `InputError` if it is another.
+
+    A bundle holds only the projection with nine seeds, so any other use of StyleGAN2 needs the checkpoint.
+    """
     recipe, _ = checkpoint.load_finished(AnomalyRecipe, run)
     recipe.average_projector = with_rounded_weights(recipe.average_projector)
     canvas = runner.bundle.canvas("projector")
@@ -49,7 +52,7 @@ def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
             return readings_of("anomaly", choice, Replaced(runner, runner.bundle, networks))
 
         for name, way in ways.items():
-            project = _remembered(way)
+            project = _memoised(way)
             yield f"Head: {name}", read({"projector": project})
             yield f"Difference: {name}", read({"projector": project, "anomaly": _difference})
         yield "Head: the image as its own projection", read({"projector": torch.clone})
@@ -57,7 +60,7 @@ def projection_variants(run: Path, runner: Runner, *, steps: int) -> Variants:
     return variants
 
 
-def _remembered(project: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def _memoised(project: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     projections: dict[bytes, Tensor] = {}
 
     def once(image: Tensor) -> Tensor:

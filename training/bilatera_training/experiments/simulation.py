@@ -1,4 +1,4 @@
-"""Whether the simulator comes nearer to the other breast than a mirror does, and not by blurring."""
+"""Measures whether the simulator comes nearer to the other breast than a mirror, and whether it blurs."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,7 +15,7 @@ from bilatera_training.evaluation.statistics import Estimate, estimate, mean, nu
 
 _PATCH_MM = 60
 OCTAVES_MM = ((20, 40), (10, 20), (5, 10), (2.5, 5))
-"""Wavelengths."""
+"""Each octave's shortest and longest wavelength."""
 POWER = [f"Power at {short:g} to {long:g} mm, simulated over real" for short, long in OCTAVES_MM]
 L1_GAIN, SSIM_GAIN = (f"{name}, simulated less mirrored" for name in ("L1", "SSIM"))
 
@@ -23,7 +23,10 @@ L1_GAIN, SSIM_GAIN = (f"{name}, simulated less mirrored" for name in ("L1", "SSI
 def simulation_figures(
     dataset: CachedDataset, runner: Runner, on_pair: Callable[[], object]
 ) -> dict[str, Estimate]:
-    """Each breast of a pair without cancer is simulated in turn. Likeness counts inside either outline."""
+    """Simulate each breast of each pair without cancer, and measure L1, SSIM and power.
+
+    L1 and SSIM are taken inside either breast's outline.
+    """
     likeness, women, powers, patch_women = [], [], [], []
     for woman, source, target in _pairs(dataset, runner):
         simulated = runner.run("simulator", [{"image": source.pixels[None]}])[0]["simulated"][0]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 SEEDS, STORED_SEEDS = 9, 16
-"""Nine are served. The rest are there to compare with."""
+"""Nine seeds are served; `measure anomaly` compares them with more."""
 SEED_SPREAD = 0.15
 """The size of a seed's offset, beside a latent of unit variance."""
 
@@ -136,7 +136,7 @@ class Discriminator(nn.Module):
 
 
 class Projector(nn.Module):
-    """An image's nearest normal likeness: the mean of its projections under nine stored seeds."""
+    """Projects an image onto normal breasts: the mean of its reconstructions under nine stored seeds."""
 
     offsets: Tensor
 

@@ -137,8 +137,8 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             critic = critic + _R1_EVERY * 0.1 * slope.square().sum(dim=(1, 2, 3)).mean()
         losses = {"discriminator": self.optimizer_step("discriminator", critic, 0.0025)}
         with self.mixed_precision():
-            fooling = F.softplus(-self.discriminator(fake)).mean()
-        self.optimizer_step("generator", fooling + _RECONSTRUCTION_WEIGHT * distance, rate)
+            adversarial = F.softplus(-self.discriminator(fake)).mean()
+        self.optimizer_step("generator", adversarial + _RECONSTRUCTION_WEIGHT * distance, rate)
         return losses
 
     def _head_step(self, rng: Generator, progress: float) -> dict[str, float]:
@@ -156,10 +156,10 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
             loss = consistency_loss(teacher, student, windows, self.preset.canvas.spacing_mm, rng)
         value = self.optimizer_step("head", loss, 4e-5 * consistency_factor(progress))
         ema_update(self.average_head, self.head, TEACHER_DECAY)
-        return {"steadying": value}
+        return {"consistency": value}
 
     def _windows(self, rng: Generator, *, lesions: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        """Inputs and labels. The number of lesions in a breast is drawn from the range `lesions`."""
+        """Make a batch of inputs and labels. `lesions` is the range of the number inserted in a breast."""
         patches = []
         for _ in range(max(self.preset.batch // 2, 1)):
             augmentation = Augmentation.draw(rng)

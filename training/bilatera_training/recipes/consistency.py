@@ -1,6 +1,6 @@
-"""A recipe's last phase: the detector learns to give the same map with clutter on a breast as without.
+"""Consistency training: a detector learns to give the same map with synthetic artifacts as without.
 
-Its running average is the teacher, so the phase needs no labels and no further state.
+Its EMA is the teacher, so the phase needs no labels and no further state.
 """
 
 from collections.abc import Callable
@@ -17,14 +17,14 @@ from bilatera_training.data.synthetic_artifacts import insert_artifacts
 from bilatera_training.recipes.recipe import warm_cosine
 
 CONSISTENCY_FROM = 0.75
-"""Of the budget."""
+"""The share of the budget after which consistency training starts."""
 TEACHER_DECAY = 0.998
 
 _LEAST_WEIGHT = 0.02
 
 
 def consistency_factor(progress: float) -> float:
-    """The learning rate's."""
+    """The learning rate's factor during consistency training."""
     return warm_cosine((progress - CONSISTENCY_FROM) / (1 - CONSISTENCY_FROM))
 
 
@@ -41,7 +41,10 @@ def consistency_loss(
     spacing_mm: float,
     rng: Generator,
 ) -> Tensor:
-    """Channel 0 is the breast. A further one is a difference from it, and takes the same change."""
+    """The distance between the teacher's maps of clean windows and the student's of them with artifacts.
+
+    Channel 0 is the breast. Any further channel is a difference from it, so it takes the same change.
+    """
     with torch.no_grad():
         wanted = teacher(windows).float()
     pairs = zip(windows[:, 0].cpu().numpy(), wanted[:, 0].sigmoid().cpu().numpy(), strict=True)
@@ -52,12 +55,12 @@ def consistency_loss(
 
 
 def with_artifacts_near_peaks(pixels: Image, chances: Image, spacing_mm: float, rng: Generator) -> Image:
-    """Clutter falls near the peaks of `chances` as often as anywhere else, since it does its harm there."""
+    """Insert up to three artifacts, half of them near the peaks of `chances`, where they do most harm."""
     tissue = pixels > 0
     peaks = cv2.resize(chances, pixels.shape[::-1]) ** 3 * tissue
     places = [random_point(peaks if rng.random() < 0.5 else tissue, rng) for _ in range(rng.integers(4))]
     if not places:
         return pixels
-    # Bright clutter widens the range that a breast is normalised by, which dims the tissue.
+    # A bright artifact widens the range that a breast is normalised by, which dims the tissue.
     dimmed = pixels - rng.uniform(0, 0.12) * np.maximum(pixels - 0.12, 0)
     return insert_artifacts(np.asarray(dimmed, np.float32), tissue, places, spacing_mm, rng)

@@ -1,4 +1,4 @@
-"""From checkpoints to a bundle: ONNX with short weights and float32 arithmetic, checked against torch."""
+"""Exports checkpoints as a bundle: ONNX with int8 or float16 weights, checked against torch."""
 
 import copy
 import hashlib
@@ -107,11 +107,11 @@ def _training(history: checkpoint.History) -> Training:
 
 
 def with_rounded_weights(network: Network) -> Network:
-    """A copy whose weights the file can hold. Biases and norm statistics, few and wide in range, stay."""
+    """Copy a network, with its weights rounded as the file stores them. Biases and norms stay float32."""
     rounded = copy.deepcopy(network).eval().requires_grad_(False)
     for tensor in rounded.state_dict().values():
         if _is_large(tensor.shape):
-            steps, scales = _in_steps(tensor.numpy())
+            steps, scales = _quantised(tensor.numpy())
             tensor.copy_(torch.from_numpy(steps * scales))
         elif tensor.ndim > 1:
             tensor.copy_(tensor.half())
@@ -122,14 +122,14 @@ def _is_large(shape: Sequence[int]) -> bool:
     return len(shape) > 1 and math.prod(shape) >= _LARGE
 
 
-def _in_steps(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """A byte for each weight, and a scale for each output."""
+def _quantised(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Quantise weights to int8, with a scale for each output channel."""
     scales = np.maximum(np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True), 1e-12) / 127
     return np.rint(weights / scales).astype(np.int8), scales
 
 
 def to_onnx(model: str, servable: Servable) -> tuple[bytes, dict[str, tuple[int, ...]], float]:
-    """The file, its outputs' shapes, and its largest difference from torch."""
+    """Export one model. Return the file, its outputs' shapes, and its largest difference from torch."""
     network, signature = with_rounded_weights(servable.network), declared_models()[model].models[model]
     probes = _probes(servable)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -169,7 +169,7 @@ def to_onnx(model: str, servable: Servable) -> tuple[bytes, dict[str, tuple[int,
 
 
 def _probes(servable: Servable) -> list[Tensor]:
-    """Phantom breasts, since on noise a saturated network would agree with anything."""
+    """Make test inputs from phantom breasts. On noise, a saturated network would agree with anything."""
     views = [(Side.LEFT, View.MLO), (Side.LEFT, View.CC), (Side.RIGHT, View.MLO)]
     breasts = [find_breast(phantom_view(*view, (480, 384)), (FIELD_MM[0] / 480,) * 2) for view in views]
     images = torch.from_numpy(np.stack([breast.frame(servable.canvas).pixels for breast in breasts]))[:, None]
@@ -194,7 +194,7 @@ def _packed(model: onnx.ModelProto) -> bytes:
         if initializer.name in used:
             values, name = numpy_helper.to_array(initializer), initializer.name
             if values.dtype == np.float32 and _is_large(values.shape):
-                (values, scales), name = _in_steps(values), f"{name}.int8"
+                (values, scales), name = _quantised(values), f"{name}.int8"
                 kept.append(numpy_helper.from_array(scales, f"{name}.scales"))
                 casts += [
                     onnx.helper.make_node("Cast", [name], [f"{name}.steps"], to=onnx.TensorProto.FLOAT),

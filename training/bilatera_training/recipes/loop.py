@@ -20,7 +20,7 @@ _CHECKPOINT_EVERY_S = 60
 
 @dataclass(frozen=True)
 class Budget:
-    """For the whole run, earlier sittings included. Schedules stretch to whichever limit is nearer."""
+    """The limits of a whole run, across resumptions. Schedules stretch to whichever is reached first."""
 
     minutes: float | None = None
     steps: int | None = None
@@ -39,7 +39,7 @@ def open_run(
     device: torch.device,
     pretrained: bool = True,
 ) -> tuple[Recipe[Any], History]:
-    """The model as its checkpoint left it, or a new one."""
+    """Load the model from its checkpoint, or make a new one if there is none."""
     if not checkpoint.checkpoint_path(run, kind.name).exists():
         torch.manual_seed(seed)
         new = kind(kind.presets[preset], pretrained=pretrained)

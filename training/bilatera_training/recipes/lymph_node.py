@@ -94,7 +94,7 @@ class NodeRecipe(Recipe[NodePreset]):
         return {"lymph_node": Servable(self.average, canvas, ((1, *canvas.shape),), self.average.stride)}
 
     def _crops(self, rng: Generator) -> list[tuple[Image, Image]]:
-        """Around a real node and inserted ones, in the untouched axilla, and at the nipple or elsewhere."""
+        """Crop a view at two inserted nodes, at a real node or elsewhere, and in the plain axilla."""
         example, augmentation = (
             pick(self.with_nodes if self.with_nodes and rng.random() < 0.4 else self.views, rng),
             Augmentation.draw(rng),
@@ -140,8 +140,8 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
 
     An axilla without boxes counts apart from other tissue, which would swamp it.
     """
-    surprise = -logits.log_softmax(dim=1)
-    smoothed = 0.97 * surprise + 0.03 * surprise.mean(dim=1, keepdim=True)
+    neg_log_p = -logits.log_softmax(dim=1)
+    smoothed = 0.97 * neg_log_p + 0.03 * neg_log_p.mean(dim=1, keepdim=True)
     weights = {
         TISSUE: (TISSUE, 1.0),
         BENIGN_NODE: (BENIGN_NODE, 0.4),
@@ -151,7 +151,7 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
     for label, (kind, weight) in (weights | {_UNLABELLED_AXILLA: (TISSUE, 1.0)}).items():
         chosen = labels == label
         loss = loss + weight * smoothed[:, kind][chosen].sum() / chosen.sum().clamp(min=1)
-    false_alarm = -torch.logsumexp(-surprise[:, [TISSUE, BENIGN_NODE]], dim=1)
+    false_alarm = -torch.logsumexp(-neg_log_p[:, [TISSUE, BENIGN_NODE]], dim=1)
     clear = (labels == TISSUE) | (labels == _UNLABELLED_AXILLA) | (labels == BENIGN_NODE)
-    worst = (false_alarm * clear + 0.15 * surprise[:, TISSUE] * (labels == TISSUE)).flatten(1).topk(3).values
+    worst = (false_alarm * clear + 0.15 * neg_log_p[:, TISSUE] * (labels == TISSUE)).flatten(1).topk(3).values
     return loss + worst.mean()

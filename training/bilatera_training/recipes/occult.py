@@ -56,7 +56,7 @@ class OccultPreset:
     rate: float
     batch: int
     published_schedule: bool = False
-    steadied: bool = False
+    consistency_training: bool = False
 
 
 _RCDT = (AGAINST_OTHER, AGAINST_SIMULATED)
@@ -68,7 +68,7 @@ class OccultRecipe(Recipe[OccultPreset]):
     name = "occult"
     splits = (Split.TRAIN,)
     presets = {  # noqa: RUF012
-        "compact": replace(_COMPACT, steadied=True),
+        "compact": replace(_COMPACT, consistency_training=True),
         "compact-fused": replace(_COMPACT, seen=_PAPER.seen),
         "compact-real": replace(_COMPACT, seen=(AGAINST_OTHER,)),
         "compact-simulated": replace(_COMPACT, seen=(AGAINST_SIMULATED,)),
@@ -113,7 +113,7 @@ class OccultRecipe(Recipe[OccultPreset]):
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
         if self.schedule:
             return self._published_step(self.schedule, rng, progress)
-        if self.preset.steadied:
+        if self.preset.consistency_training:
             if progress >= CONSISTENCY_FROM:
                 return self._consistency_step(rng, progress)
             progress /= CONSISTENCY_FROM
@@ -148,7 +148,7 @@ class OccultRecipe(Recipe[OccultPreset]):
             )
 
     def _consistency_step(self, rng: Generator, progress: float) -> dict[str, float]:
-        """Clutter on either breast changes the RCDT images, so both get some."""
+        """Take a consistency step with artifacts on both breasts, since either changes the RCDT images."""
         windows, spacing_mm = [], self.preset.canvas.spacing_mm
         view = pick(sorted({view for case in self.cases.normal for view in case.views}), rng)
         for _ in range(self.preset.batch):
@@ -157,11 +157,11 @@ class OccultRecipe(Recipe[OccultPreset]):
             own, other = self._frames(case.views[shown], case.other[shown], augmentation)
             own, _ = with_lesions(own, int(rng.integers(2)), self.real_masses, rng)
             clean = [augmentation.apply(frame, rng) for frame in (own, other)]
-            dirty = [
+            artifacted = [
                 replace(one, pixels=with_artifacts_near_peaks(one.pixels, one.pixels, spacing_mm, rng))
                 for one in clean
             ]
-            both = np.concatenate([self._channels(*clean), self._channels(*dirty)])
+            both = np.concatenate([self._channels(*clean), self._channels(*artifacted)])
             windows.append(cut_window(both, own, [], rng)[0])
         without, with_it = self.tensor(windows).chunk(2, dim=1)
         with self.mixed_precision():
@@ -171,10 +171,10 @@ class OccultRecipe(Recipe[OccultPreset]):
         loss += (summary - wanted_summary).float().square().mean()
         value = self.optimizer_step("classifier", loss, 8e-5 * consistency_factor(progress))
         ema_update(self.average, self.classifier, TEACHER_DECAY)
-        return {"steadying": value}
+        return {"consistency": value}
 
     def _published_step(self, schedule: Schedule, rng: Generator, progress: float) -> dict[str, float]:
-        """Real labels alone. The weights that ship are those of the best epoch."""
+        """Take a step on real labels alone, as the paper does. The best epoch's weights are exported."""
         rate = self.preset.rate * schedule.factor(progress)
         losses = {"breasts": self.optimizer_step("classifier", self._breast_loss(self.cases, rng, 1), rate)}
         if schedule.is_due(progress):

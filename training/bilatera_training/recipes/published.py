@@ -8,7 +8,7 @@ from torch import Tensor, nn
 EPOCHS = 128
 _HALVED_EVERY = 10
 _PATIENCE = 10
-"""The paper gives none."""
+"""Epochs without improvement before stopping. The paper gives no figure."""
 
 
 class Schedule(nn.Module):
@@ -32,7 +32,7 @@ class Schedule(nn.Module):
         return int(progress * EPOCHS) > int(self.epoch)
 
     def is_best(self, progress: float, loss: float) -> bool:
-        """Note an epoch's loss on the held-out women."""
+        """Record an epoch's loss on the held-out women, and return whether it is the lowest so far."""
         self.epoch.fill_(int(progress * EPOCHS))
         if best := loss < float(self.best_loss):
             self.best_epoch.copy_(self.epoch)

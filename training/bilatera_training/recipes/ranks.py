@@ -1,4 +1,4 @@
-"""The processes that torchrun starts. Each draws its own batch, and all take the mean of their gradients.
+"""Data-parallel training under torchrun: each process draws its own batch, and gradients are averaged.
 
 Without torchrun there is one process, and all of this does nothing.
 """
@@ -15,12 +15,12 @@ from torch import Tensor, distributed
 T = TypeVar("T")
 
 # Some wait while others decode their share of the images.
-_PATIENCE = timedelta(hours=4)
+_TIMEOUT = timedelta(hours=4)
 
 
 @contextmanager
 def joined() -> Iterator[torch.device]:
-    """Gives this process's device."""
+    """Join torchrun's process group, if there is one, and yield this process's device."""
     device = torch.device("cpu")
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
@@ -28,7 +28,7 @@ def joined() -> Iterator[torch.device]:
     if not distributed.is_torchelastic_launched():
         yield device
         return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         yield device
     finally:
@@ -56,7 +56,7 @@ def from_first(value: T) -> T:
 
 
 def share_gradients(weights: Sequence[Tensor]) -> None:
-    """A batch need not reach every weight, so a missing gradient counts as zero."""
+    """Average the gradients over all processes. A missing gradient counts as zero."""
     if count() == 1:
         return
     gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in weights]

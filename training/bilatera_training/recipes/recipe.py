@@ -30,7 +30,7 @@ class Servable:
     network: nn.Module
     canvas: Canvas
     input_shapes: tuple[tuple[int, ...], ...]
-    """Without the batch, in the order of the model's signature."""
+    """The inputs' shapes without the batch, in the order of the model's signature."""
     cell: int | None = None
     """Set where it takes any part of the canvas, in squares of this many pixels."""
 
@@ -110,7 +110,7 @@ def frozen_copy(network: Network) -> Network:
 
 @torch.no_grad()
 def ema_update(average: nn.Module, network: nn.Module, decay: float) -> None:
-    """Move a running average of the weights towards the network. It is the average that ships."""
+    """Move the exponential moving average of the weights towards the network. The average is exported."""
     for slow, fast in zip(average.state_dict().values(), network.state_dict().values(), strict=True):
         if fast.is_floating_point():
             slow.lerp_(fast, 1 - decay)

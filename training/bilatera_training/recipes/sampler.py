@@ -75,14 +75,14 @@ class SamplerRecipe(Recipe[SamplerPreset]):
             self.labels[chosen],
         )
         fake, rate = self.generator(labels), _RATE * min(1, 3.1 - 3 * progress)
-        judged = partial(self._judged, labels=labels, warp=not real.requires_grad)
-        on_real = judged(real)
-        critic = F.softplus(-on_real).mean() + F.softplus(judged(fake.detach())).mean()
+        discriminate = partial(self._discriminate, labels=labels, warp=not real.requires_grad)
+        on_real = discriminate(real)
+        critic = F.softplus(-on_real).mean() + F.softplus(discriminate(fake.detach())).mean()
         if real.requires_grad:
             (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
             critic = critic + _R1_EVERY * 0.02 * slope.square().sum(dim=(1, 2, 3)).mean()
         losses = {"discriminator": self.optimizer_step("discriminator", critic, rate)}
-        losses["generator"] = self.optimizer_step("generator", F.softplus(-judged(fake)).mean(), rate)
+        losses["generator"] = self.optimizer_step("generator", F.softplus(-discriminate(fake)).mean(), rate)
         overfit = (on_real.detach().sign().mean() - _TARGET_OVERFIT).sign()
         self.augmentation.add_(overfit * len(real) / _IMAGES_TO_FULL_AUGMENTATION).clamp_(0, 0.8)
         ema_update(self.average, self.generator, 0.99 if progress > 0.1 else 0.5)
@@ -97,8 +97,8 @@ class SamplerRecipe(Recipe[SamplerPreset]):
             [self.average(part.to(self.device)).clamp(0, 1).cpu() for part in torch.split(labels, 32)]
         )
 
-    def _judged(self, images: Tensor, labels: Tensor, *, warp: bool) -> Tensor:
-        """R1 needs a second derivative, which a warp does not have."""
+    def _discriminate(self, images: Tensor, labels: Tensor, *, warp: bool) -> Tensor:
+        """Augment the images and score them. R1 needs a second derivative, so its steps have no `warp`."""
         count = len(images)
         on = torch.rand(5, count, device=self.device) < self.augmentation
         gain, lift, zoom, down, across = torch.randn(5, count, device=self.device) * on

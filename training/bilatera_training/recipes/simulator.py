@@ -19,7 +19,7 @@ from bilatera_training.recipes.recipe import Recipe, Servable, ema_update, froze
 
 _L1_WEIGHT = 100
 _RATE = 2e-4
-_FOOLING_WEIGHT, _SSIM_WEIGHT, _TEXTURE_WEIGHT = 0.1, 15, 10
+_ADVERSARIAL_WEIGHT, _SSIM_WEIGHT, _TEXTURE_WEIGHT = 0.1, 15, 10
 _LEAST_POWER = 0.75
 
 
@@ -30,7 +30,7 @@ class SimulatorPreset:
     upsampling: Upsampling
     batch: int
     few_women: bool
-    """Plain pix2pix learns a few hundred pairs by heart. This starts from the mirror, and keeps near it."""
+    """Whether to learn only a gain on the mirrored breast. Plain pix2pix memorises a few hundred pairs."""
 
 
 _COMPACT = SimulatorPreset(Canvas(1.25, 256, 192), (16, 24, 32, 48, 48), "resize", 2, True)
@@ -84,13 +84,13 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
         losses = {"discriminator": self.optimizer_step("discriminator", critic, rate)}
         with self.mixed_precision():
             distance = F.l1_loss(simulated, target)
-            fooling = F.softplus(-self.discriminator(simulated_pair)).mean()
-        loss = fooling
+            adversarial = F.softplus(-self.discriminator(simulated_pair)).mean()
+        loss = adversarial
         if self.preset.few_women:
             loss = (
-                _FOOLING_WEIGHT * fooling
-                + _SSIM_WEIGHT * _unlikeness(simulated.float(), target)
-                + _TEXTURE_WEIGHT * _lost_texture(simulated.float(), source)
+                _ADVERSARIAL_WEIGHT * adversarial
+                + _SSIM_WEIGHT * _ssim_loss(simulated.float(), target)
+                + _TEXTURE_WEIGHT * _texture_loss(simulated.float(), source)
             )
         self.optimizer_step("generator", loss + _L1_WEIGHT * distance, rate)
         ema_update(self.average, self.generator, 0.98)
@@ -102,14 +102,14 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
         return {"simulator": Servable(clamped, canvas, ((1, *canvas.shape),))}
 
 
-def _unlikeness(simulated: Tensor, target: Tensor) -> Tensor:
+def _ssim_loss(simulated: Tensor, target: Tensor) -> Tensor:
     _, similarity = structural_similarity_index_measure(
         simulated, target, gaussian_kernel=False, kernel_size=7, data_range=1.0, return_full_image=True
     )
     return 1 - similarity[target > 0].mean()
 
 
-def _lost_texture(simulated: Tensor, source: Tensor) -> Tensor:
+def _texture_loss(simulated: Tensor, source: Tensor) -> Tensor:
     """How far the simulation's power falls short of the source's, in four octaves. A blur would win on L1."""
     images, inside = torch.cat([simulated, source], dim=1), (source > 0.05).float()
     inside, loss = -F.max_pool2d(-inside, 9, 1, 4), simulated.new_zeros(())

@@ -1,4 +1,4 @@
-"""From a stored image to the input that a card describes."""
+"""Turns a stored image into the input that a card describes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Fitted:
     """One image at the card's size."""
 
     pixels: Image
-    """In 0..1."""
+    """Grey levels in 0..1, before normalisation."""
     stored_from_pixels: Affine
     whole: bool
     """Whether all of the breast is in it."""
@@ -96,7 +96,7 @@ def map_frame(fitted: Fitted, breast: Breast) -> Frame:
 
 
 def _normalised(card: Card, image: Image) -> Image:
-    """With the channels first."""
+    """Normalise a fitted image, and repeat it as (channels, rows, columns)."""
     if card.standardize:
         mean, std = np.array([[image.mean(dtype=float)], [max(image.std(dtype=float), 1e-5)]])
     else:

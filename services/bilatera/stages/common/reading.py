@@ -20,19 +20,23 @@ class Reading:
     """What one stage made of one breast, or of the study."""
 
     score: float
-    """In 0..1."""
+    """The score before calibration, in 0..1."""
     layers: list[Layer] = field(default_factory=list)
     """Its maps, named after the stage."""
     marks: list[pb.Mark] = field(default_factory=list)
-    """Strongest first."""
+    """Places of interest, strongest first."""
     category: str = ""
+    """One of the stage's `categories`, if it has any."""
     values: Mapping[str, float] = field(default_factory=dict)
+    """Further numbers in 0..1, by the names that the stage declares."""
     image_ids: Sequence[str] | None = None
     """The images that it read, where those are fewer than it was given."""
 
 
 @dataclass(frozen=True)
 class NotAssessable:
+    """In place of a reading: why the stage could not read the breast."""
+
     reason: str
 
 
@@ -41,12 +45,14 @@ Readings = Mapping[Side, Reading | NotAssessable]
 
 @dataclass(frozen=True)
 class StageOutput:
+    """What a stage's `run` returns."""
+
     readings: Readings
-    """One for each side that had images."""
+    """A reading for each side that had images."""
     pictures: Sequence[Layer] = ()
     """Layers that a report can show in place of the mammogram."""
     simulations: Mapping[str, pb.Simulation] = field(default_factory=dict)
-    """By image id."""
+    """The artifacts in each image's simulation, by image id."""
     notes: Sequence[str] = ()
 
     @classmethod

@@ -78,7 +78,7 @@ def bias_training(
     out: Report,
     preset: options.Preset = options.Size.COMPACT,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Of each GAN.", show_default="the preset's")
+        int | None, typer.Option(min=1, help="Training steps of each GAN.", show_default="the preset's")
     ] = None,
     run: Annotated[Path, typer.Option(file_okay=False, help="The folder for checkpoints.")] = options.RUN,
 ) -> None:
@@ -86,10 +86,10 @@ def bias_training(
     from bilatera_training.audit.inheritance import PRESETS, inheritance
 
     examples, sizes = read_manifest(manifest), replace(PRESETS[preset], steps=steps or PRESETS[preset].steps)
-    libraries = {
+    datasets = {
         split: CachedDataset(measuring.chosen(examples, split), run / "cache", processes=cores())
         for split in (Split.TRAIN, Split.VALIDATION, Split.TEST)
     }
     with measuring.counting() as tick:
-        sections = inheritance(libraries, preset.value, sizes, run / "bias-training", tick)
+        sections = inheritance(datasets, preset.value, sizes, run / "bias-training", tick)
     conclude("bias-training", f"Preset {preset}, with {sizes.steps} steps for each GAN.", sections, out)

@@ -1,4 +1,4 @@
-"""How every audit begins and ends."""
+"""The options and the printing that all audit commands share."""
 
 from pathlib import Path
 from typing import Annotated

@@ -75,7 +75,7 @@ def observer_pipeline(
     manifest: options.Labelled,
     out: Report,
     bundle: BundleFolder = SHIPPED_BUNDLE,
-    sigma_mm: Annotated[float, typer.Option(min=0.1, max=5, help="Of the Gaussian signal.")] = 1.0,
+    sigma_mm: Annotated[float, typer.Option(min=0.1, max=5, help="The Gaussian signal's sigma.")] = 1.0,
     contrast: Annotated[float, typer.Option(min=0, max=1, help="Its height; fat to gland is 0.68.")] = 0.12,
     run: options.Records = options.RUN,
 ) -> None:
