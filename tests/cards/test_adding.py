@@ -55,6 +55,11 @@ def screened(bundle, datasets, folder):
         (net(), SIGMOID + 'outputs.score = "risk"', "no output risk; name one of logits"),
         (net(), SIGMOID + 'outputs.map = "logits"', "a map needs rows"),
         (net(map_output=True), SIGMOID + 'outputs.map = "maps"', "the index of one"),
+        (
+            net(map_output=True),
+            SIGMOID + 'outputs.map = { output = "maps", index = 0, activation = "none" }',
+            "maps is not within 0..1",
+        ),
         (net(), SIGMOID + '[reference]\nimage = "gone.png"\nscore = 0.5', "gone.png cannot be used"),
     ],
 )
@@ -79,6 +84,34 @@ def test_a_name_that_would_clash_is_refused(tmp_path, name, card, fault):
     card = f'{SIZE}activation = "softmax"\nviews = ["L-CC", "R-CC"]\n{card}'
     with pytest.raises(InputError, match=fault):
         added(tmp_path, net(2, shape=(2, 64, 48)).onnx(), card, name=name)
+
+
+@pytest.mark.parametrize(
+    ("views", "inputs", "order"),
+    [
+        (["L-CC", "R-CC"], ["image_cc_right", "image_cc_left"], -1),
+        (["L-CC", "R-MLO"], ["RMLO", "leftCC"], -1),
+        (["CC", "MLO"], ["xMlo", "x.cc"], -1),
+        (["L-CC", "R-CC"], ["second", "first"], 1),
+    ],
+)
+def test_inputs_that_are_named_after_views_get_those_views(tmp_path, views, inputs, order):
+    model = Published("", dict.fromkeys(inputs, (1, 64, 48)), {"logits": 1}, None).onnx()
+    bundle = added(tmp_path, model, f"{SIGMOID}views = {views}")
+    assert list(bundle.manifest.models["mine"].inputs) == inputs[::order]
+
+
+def test_inputs_that_are_named_after_other_views_are_refused(tmp_path):
+    model = Published("", dict.fromkeys(["l_cc", "r_cc"], (1, 64, 48)), {"logits": 1}, None).onnx()
+    with pytest.raises(InputError, match="named after L-CC, R-CC"):
+        added(tmp_path, model, SIGMOID + 'views = ["L-MLO", "R-MLO"]')
+
+
+def test_only_the_channel_that_is_used_must_be_in_range(tmp_path):
+    card = SIGMOID + 'outputs.map = { output = "maps", index = 1, activation = "none" }'
+    bundle = added(tmp_path, net(map_output=True).onnx(), card)
+    (layer,) = screened(bundle, {"image": phantom()["L-CC"]}, tmp_path).layers
+    assert layer.values.max() > 0.1
 
 
 def test_a_second_softmax_is_refused(tmp_path):

@@ -50,6 +50,8 @@ def add_model(
     session = _session(content, onnx)
     layout, inputs = match_inputs(card, session.get_inputs())
     card = card.model_copy(update={"layout": layout})
+    if len(inputs) > 1:
+        report("; ".join(f"{port} gets {view}" for port, view in zip(inputs, card.view_names, strict=True)))
 
     trials = _trials(session, card, list(inputs))
     wanted = match_outputs(card, {output: values.shape for output, values in trials[0].items()})

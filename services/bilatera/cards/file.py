@@ -39,7 +39,9 @@ def read_card(path: Path) -> tuple[Card, Reference | None]:
     try:
         found = _CardFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save the card as UTF-8") from error
+        raise InputError(
+            f"{path} is not UTF-8 text; give the ONNX file, then a card saved as UTF-8"
+        ) from error
     except ValueError as error:
         raise InputError(f"{path} is no valid card: {first_fault(error)}") from error
     # Whether it clashes with the columns of summary.csv depends on the bundle, so `adding` checks that.

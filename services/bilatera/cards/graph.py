@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from bilatera.errors import InputError
 from bilatera.stages.added.card import Card, Layout, NamedSelection, Outputs, Selection
-from bilatera.stages.common.stage import Kind
+from bilatera.stages.common.stage import Kind, Scope
 
 Shape = tuple[int, ...]
 _Part = TypeVar("_Part", Selection, NamedSelection)
@@ -47,11 +47,7 @@ def match_inputs(card: Card, ports: Sequence[Any]) -> tuple[Layout, dict[str, Sh
         raise InputError(
             'the model\'s shape leaves the order of its axes open; give layout = "VCHW" or "CVHW"'
         )
-    names = [port.name for port in ports]
-    by_letters = {_letters(name): name for name in names}
-    if by_letters.keys() == set(map(_letters, views)):
-        names = [by_letters[_letters(view)] for view in views]
-    return fitting[0], dict.fromkeys(names, shapes[fitting[0]])
+    return fitting[0], dict.fromkeys(_in_order([port.name for port in ports], card), shapes[fitting[0]])
 
 
 def match_outputs(card: Card, shapes: Mapping[str, Shape]) -> Outputs:
@@ -112,5 +108,21 @@ def _takes(declared: Sequence[object], shape: Shape) -> bool:
     )
 
 
-def _letters(name: str) -> str:
-    return re.sub("[^a-z]", "", name.lower()).replace("left", "l").replace("right", "r")
+def _in_order(names: list[str], card: Card) -> list[str]:
+    """Put inputs that are each named after a view in the card's order. Leave others as the model has them."""
+    by_view = {_view_named(name, sided=card.scope is Scope.STUDY): name for name in names}
+    if len(names) == 1 or "" in by_view or len(by_view) < len(names):
+        return names
+    if by_view.keys() != set(card.view_names):
+        raise InputError(f"the model's inputs are named after {', '.join(by_view)}; give those as views")
+    return [by_view[view] for view in card.view_names]
+
+
+def _view_named(name: str, *, sided: bool) -> str:
+    """The view in a name such as `l_cc`, `RMLO` or `image_cc_left`. Empty if it names none."""
+    words = " ".join(re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).upper()
+    view = re.search(r"\b(?:L|R|LEFT|RIGHT)?(CC|MLO)\b", words)
+    side = re.search(r"\b(L|R|LEFT|RIGHT)(?:CC|MLO)?\b", words)
+    if view and not sided:
+        return view[1]
+    return f"{side[1][0]}-{view[1]}" if view and side else ""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from bilatera.stages.common.stage import Kind, Scope, Target
 
@@ -64,7 +64,7 @@ class Card(_Table):
     """docs/own-models.md explains each key."""
 
     name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$", max_length=32)]
-    licence: Annotated[_Text, Field(min_length=1)]
+    licence: Annotated[_Text, Field(min_length=1, validation_alias=AliasChoices("licence", "license"))]
     title: Annotated[str, Field(max_length=40)] = ""
     description: _Text = ""
     finding: Annotated[str, Field(max_length=40)] = ""

@@ -25,10 +25,9 @@ def prediction(card: Card, outputs: Tensors) -> Prediction:
     for named in filter(None, (wanted.classes, wanted.values)):
         values |= dict(zip(named.names, _activated(card, named, outputs).tolist(), strict=True))
     if wanted.map:
-        channels = _activated(card, wanted.map, outputs, planes=True)
-        maps = list(channels) if wanted.map.index is None else [channels[wanted.map.index]]
+        maps = list(_activated(card, wanted.map, outputs, planes=True))
     if wanted.score:
-        return Prediction(_activated(card, wanted.score, outputs)[wanted.score.index].item(), values, maps)
+        return Prediction(_activated(card, wanted.score, outputs).item(), values, maps)
     assert wanted.classes
     shares = [values[name] + 1e-12 for name in wanted.classes.names]
     return Prediction(float(np.average(np.linspace(0, 1, len(shares)), weights=shares)), values, maps)
@@ -37,7 +36,7 @@ def prediction(card: Card, outputs: Tensors) -> Prediction:
 def _activated(
     card: Card, part: Selection | NamedSelection, outputs: Tensors, *, planes: bool = False
 ) -> Image:
-    """A whole output after its activation: a row of numbers, or else a stack of planes."""
+    """The selected part of an output after its activation: a row of numbers, or else a stack of planes."""
     assert part.output
     raw = np.asarray(outputs[part.output], np.float64)
     raw = raw.reshape((-1, *raw.shape[-2:]) if planes else -1)
@@ -49,6 +48,8 @@ def _activated(
     elif activation == "softmax":
         raw = np.exp(raw - raw.max(axis=0))
         raw /= raw.sum(axis=0)
+    if isinstance(part, Selection) and part.index is not None:
+        raw = raw[[part.index]]
     values = raw.astype(np.float32)
     check_unit_range(values, f"the {card.name} model's {part.output}")
     return values
