@@ -127,6 +127,19 @@ tests:
           - exp_labels: {severity: warning, certificate: redis}
             exp_annotations: {summary: The certificate redis ends within three weeks.}
 
+  - name: one stage's validation lapses at a restart
+    interval: 1m
+    input_series:
+      - {series: 'bilatera_validation_lapsed{stage="mine"}', values: 0x9 1x9}
+      - {series: 'bilatera_validation_lapsed{stage="anomaly"}', values: 0x19}
+    alert_rule_test:
+      - {alertname: BilateraValidationLapsed, eval_time: 5m}
+      - alertname: BilateraValidationLapsed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, stage: mine}
+            exp_annotations: {summary: "The validation of mine has lapsed, so it flags nothing."}
+
   - name: one stage drifts and one does not, few scores prove nothing, and nor do those of another bundle
     interval: 1m
     input_series:

@@ -92,6 +92,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The certificate {{ $labels.certificate }} ends within three weeks.
+      - alert: BilateraValidationLapsed
+        expr: |
+          max by (namespace, bundle, stage) (bilatera_validation_lapsed{namespace=~".*"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The validation of {{ $labels.stage }} has lapsed, so it flags nothing.
       - alert: BilateraScoreDrift
         # The largest gap between two cumulative distributions. With 500 scores, chance alone stays under 0.1.
         expr: |
