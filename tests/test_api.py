@@ -1,9 +1,11 @@
 """The public Python API."""
 
 import gc
+import re
+import shutil
 import subprocess
 import sys
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,6 +70,20 @@ print(result.stages[0].left.flagged)"""
     assert (tmp_path / "out/summary.csv").exists()
 
 
+def test_the_examples_in_the_docs_run(service, folder, tmp_path, monkeypatch, capsys):  # noqa: F811
+    service.start_worker()
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(folder / "in/good", "studies")
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    first, _signature, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec("\n".join([first, *others]).replace("127.0.0.1:50051", service.address), names := {})
+    assert re.match(r"screened 0\.\d+ lesion\nL-CC \(600, 480\) 0\.", capsys.readouterr().out)
+    assert repr(names["results"]).endswith("results: 1 screened>")
+    assert [names["row"]] == names["results"].rows()
+    (result,) = names["results"]
+    assert np.array_equal(names["maps"]["L-CC"], names["results"].maps(result, "lesion")["L-CC"])
+
+
 def test_nothing_to_screen_is_never_silent(tmp_path):
     with pytest.raises(FileNotFoundError):
         bilatera.screen(tmp_path / "missing")
@@ -79,15 +95,3 @@ def test_importing_the_package_loads_no_library_and_every_public_name_resolves()
     code = "import sys, bilatera; print(*(m for m in sys.modules if m.startswith(('bilatera', 'numpy'))))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "bilatera\n"
     assert all(getattr(bilatera, name) for name in bilatera.__all__)
-
-
-def test_the_client_s_results_are_read_the_same_way(service, folder, clean):  # noqa: F811
-    service.start_worker()
-    with bilatera.Client(service.address) as client:
-        (study,) = bilatera.find_studies([folder / "in/good"]).studies
-        job = client.wait(client.submit(study).job.id, identifiers=True)
-        assert bilatera.rows([job.result]) == bilatera.rows([clean.result])
-        assert set(bilatera.maps(job.result, "lymph_node", partial(client.fetch, job.id))) == {
-            "L-MLO",
-            "R-MLO",
-        }

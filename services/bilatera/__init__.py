@@ -5,7 +5,8 @@ The public API is the names in `__all__`. Each is imported at its first use, so 
 
 import importlib
 import os
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # Importing `typing` would take longer than all the rest.
 
 if TYPE_CHECKING:
     from bilatera.api import Results, maps, rows, screen
