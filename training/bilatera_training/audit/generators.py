@@ -28,7 +28,7 @@ _PATH_STEP, _PATHS = 1e-2, 200
 
 def generators_of(bundle: Bundle) -> list[str]:
     """The bundle's generative models. Raises `InputError` if it has none."""
-    if found := [model for model in ("simulator", "projector") if model in bundle.manifest.models]:
+    if found := [model for model in bundle.manifest.models if model in ("simulator", "projector")]:
         return found
     raise InputError(f"the bundle {bundle.manifest.name} has no generator to audit; name one that has")
 
