@@ -99,6 +99,16 @@ def test_real_negatives_and_real_images_on_their_side_are_refused(mammograms, ch
                 )
 
 
+def test_fat_that_is_nearly_as_black_as_air_stays_in_the_breast():
+    tissue = (MLO > 0.05).astype(np.uint8)
+    gland = cv2.distanceTransform(tissue, cv2.DIST_L2, 3) * SPACING[0] > 25
+    grain = cv2.GaussianBlur(np.random.default_rng(0).standard_normal(MLO.shape, np.float32), (0, 0), 2)
+    image = tissue * np.where(gland, 1, 0.025) * np.exp(np.where(gland, 0.1, 0.6) * grain / grain.std())
+    found, plain = (find_breast(one.astype(np.float32), SPACING) for one in (image, MLO))
+    assert found.area_mm2 == pytest.approx(plain.area_mm2, rel=0.04)
+    assert found.chest_wall_right == plain.chest_wall_right
+
+
 def test_tape_across_the_middle_loses_neither_half():
     image = MLO.copy()
     image[300:320] = 1

@@ -14,9 +14,10 @@ from bilatera.imaging.phantom import phantom_view
 from bilatera.imaging.types import Side, View
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.importers import import_mini_mias, import_rsna
-from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
+from bilatera_training.data.lesions import Lesion, insert_lesion
 from bilatera_training.data.manifest import BoxKind, Label, Split, by_woman, read_manifest, write_manifest
 from bilatera_training.data.nodes import insert_node
+from bilatera_training.data.outlines import cut_real_masses
 from bilatera_training.data.split import with_splits
 from tests.support import bilatera, phantom
 

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from bilatera.dicom.phantom import write_study
 from bilatera.errors import BundleError, InputError
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
+from bilatera.stages import declared_models
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Split, read_manifest, write_manifest
 from bilatera_training.data.split import with_pairs_held_out
@@ -54,7 +56,7 @@ def interrupt_at_step_2(history, _):
 
 def test_an_exported_run_screens_a_study_and_is_measured_on_other_women_only(run, manifest, tmp_path):
     exported = bilatera("export", "--run", run, "--out", tmp_path / "bundle", "--name", "few-steps")
-    assert exported.stdout.count("of torch") == len(Bundle.load().manifest.models), exported.stderr
+    assert exported.stdout.count("of torch") == len(declared_models()), exported.stderr
     assert Bundle.load(tmp_path / "bundle").manifest.models["occult"].training.women == {"made": 3}
     write_study(phantom(), tmp_path / "in")
     bilatera("screen", tmp_path / "in", "--out", tmp_path / "out", "--bundle", tmp_path / "bundle")
@@ -143,7 +145,9 @@ def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run
         "anomaly": set("0123"),
         "occult": set("123"),
         "lymph-node": set("123"),
-        "lesion": set("0123"),  # It starts as the anomaly head.
+        "lesion": set("0123"),
+        "calcification": {"0"},
+        "density": set("0123"),
     }
 
 
@@ -151,12 +155,10 @@ def test_no_recipe_is_given_a_test_woman_and_later_models_no_generator_woman(run
 def test_every_phase_steps_in_mixed_precision(run, manifest, monkeypatch, name):
     monkeypatch.setattr(Recipe, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
     recipe, _ = checkpoint.load(RECIPES[name], run)
-    recipe.prepare(
-        CachedDataset([e for e in read_manifest(manifest) if e.split in recipe.splits], run / "cache"), run
-    )
-    for progress in {"anomaly": (0.15, 0.9), "occult": (0.1, 0.9), "lesion": (0.1, 0.7, 0.9)}.get(
-        name, (0.5,)
-    ):
+    examples = recipe.usable([e for e in read_manifest(manifest) if e.split in recipe.splits])
+    recipe.preset = replace(recipe.preset, batch=2)
+    recipe.prepare(CachedDataset(examples, run / "cache", fine=recipe.fine), run)
+    for progress in {"anomaly": (0.15, 0.9), "occult": (0.1, 0.9)}.get(name, (0.5,)):
         assert np.isfinite(list(recipe.step(np.random.default_rng(0), progress).values())).all()
 
 

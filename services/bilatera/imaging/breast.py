@@ -14,7 +14,7 @@ from bilatera.imaging.types import Image, Mask
 DETAIL_MM = 0.2
 """The finest spacing that is kept, unless a model asks for more."""
 
-_FAT, _DENSE = 0.12, 0.8
+FAT, DENSE = 0.12, 0.8
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def _normalised(pixels: Image, tissue: Image) -> Image:
     low, high = np.percentile(tissue, (2, 99)).tolist()
     if high <= low:
         raise InputError("the image is blank; export it again")
-    linear = _FAT + (_DENSE - _FAT) * (pixels - low) / (high - low)
-    toe = _FAT / (1 + np.maximum(_FAT - linear, 0) / _FAT) - _FAT
-    shoulder = (1 - _DENSE) * np.tanh(np.maximum(linear - _DENSE, 0) / (1 - _DENSE))
-    return np.asarray(np.clip(linear, _FAT, _DENSE) + toe + shoulder, dtype=np.float32)
+    linear = FAT + (DENSE - FAT) * (pixels - low) / (high - low)
+    toe = FAT / (1 + np.maximum(FAT - linear, 0) / FAT) - FAT
+    shoulder = (1 - DENSE) * np.tanh(np.maximum(linear - DENSE, 0) / (1 - DENSE))
+    return np.asarray(np.clip(linear, FAT, DENSE) + toe + shoulder, dtype=np.float32)

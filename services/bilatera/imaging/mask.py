@@ -22,7 +22,7 @@ _WIDEST_RIM_MM = 6.0
 _WIDEST_FAT_UNDER_SKIN_MM = 10.0
 _END_MM = 6.0
 # Of the way from air to typical tissue.
-_SKIN = 0.04
+_SKIN, _FAINTEST_SKIN = 0.04, 0.004
 
 
 def breast_mask(image: Image) -> tuple[Mask, bool]:
@@ -40,7 +40,7 @@ def breast_mask(image: Image) -> tuple[Mask, bool]:
     background = _background(smooth, relief, tissue)
     above = (levels - background) / max(tissue - background, 1e-6)
 
-    body = _thickest(_filled(_opened(above > _SKIN, 1.5)))
+    body = _thickest(_filled(_opened(above > _skin_level(above, relief), 1.5)))
     # A crooked border can reach all around the image, so only the thick part says where the breast is.
     core = _thickest(_opened(np.pad(body, 1), min(_WIDEST_TAPE_MM / 2, float(_depth(body).max()) / 3)))[
         1:-1, 1:-1
@@ -104,6 +104,20 @@ def _background(smooth: Image, relief: Image, tissue: float) -> float:
     # A narrow film has far more padding than fog, so empty columns are left out of the count.
     on_film = air & (np.mean(smooth > 1e-3, axis=0) > 0.05)
     return float(np.percentile(smooth[on_film if on_film.mean() > 0.002 else air], 90))
+
+
+def _skin_level(above: Image, relief: Image) -> float:
+    """The level from which a pixel is breast: `_SKIN`, or a quarter of the fat's where that is lower.
+
+    Some processing shows fat nearly as black as air. Unlike air and a film's fog, it still has texture.
+    """
+    fat = above[eroded(_filled_gaps(above > _FAINTEST_SKIN), 6) & (relief > 0.03)]
+    return float(np.clip(np.percentile(fat, 15) / 4, _FAINTEST_SKIN, _SKIN)) if fat.size else _SKIN
+
+
+def _filled_gaps(mask: Mask) -> Mask:
+    """Close the dark halos that edge enhancement leaves."""
+    return np.asarray(cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0)
 
 
 def _trimmed(body: Mask) -> Mask:

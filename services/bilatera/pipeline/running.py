@@ -30,6 +30,7 @@ class StageRun:
             return
         if self.stage.prepare:
             self._prepared[mammogram] = self.stage.prepare(image)
+            return
         canvases = [self.models.layouts[model].canvas for model in self.stage.models]
         for spacing_mm in {canvas.spacing_mm for canvas in canvases if canvas}:
             if max(spacing_mm, min(image.spacing_mm)) < DETAIL_MM:

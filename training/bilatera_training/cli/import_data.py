@@ -7,6 +7,7 @@ import typer
 
 from bilatera_training.cli import options
 from bilatera_training.cli.listing import account_for, write_with_splits
+from bilatera_training.data.cdd_cesm import import_cdd_cesm
 from bilatera_training.data.importers import import_mini_mias, import_rsna
 from bilatera_training.data.site import import_site
 from bilatera_training.data.vindr import import_vindr
@@ -23,6 +24,7 @@ def import_data(
     rsna: Annotated[Path | None, _folder("train.csv")] = None,
     mini_mias: Annotated[Path | None, _folder("Info.txt")] = None,
     vindr: Annotated[Path | None, _folder("finding_annotations.csv")] = None,
+    cdd_cesm: Annotated[Path | None, _folder("Radiology manual annotations.xlsx")] = None,
     dicom: Annotated[Path | None, _folder("your own studies")] = None,
     labels: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="Their table: study, side, label.")
@@ -39,10 +41,11 @@ def import_data(
     """List labelled mammograms in one manifest, split by woman."""
     if bool(dicom) != bool(labels):
         raise typer.BadParameter("--dicom and --labels go together")
-    if not (rsna or mini_mias or vindr or dicom):
-        raise typer.BadParameter("give --rsna, --mini-mias, --vindr or --dicom")
+    public = {import_rsna: rsna, import_mini_mias: mini_mias, import_vindr: vindr, import_cdd_cesm: cdd_cesm}
+    if not (dicom or any(public.values())):
+        raise typer.BadParameter("give --rsna, --mini-mias, --vindr, --cdd-cesm or --dicom")
     examples = []
-    for folder, importer in ((rsna, import_rsna), (mini_mias, import_mini_mias), (vindr, import_vindr)):
+    for importer, folder in public.items():
         if folder:
             examples += account_for(folder, importer(folder))
     if dicom and labels:

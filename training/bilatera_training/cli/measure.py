@@ -6,13 +6,21 @@ from typing import Annotated
 
 import typer
 
+from bilatera.batch.machine import cores
 from bilatera.cli.options import BundleFolder
+from bilatera.errors import InputError
+from bilatera.imaging.specks import COARSEST_MM
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
+from bilatera.inference.runner import model_set
 from bilatera_training.cli import measuring, options
+from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Split, read_manifest
+from bilatera_training.data.outlines import cancer_outlines
 from bilatera_training.evaluation.statistics import Estimate
 from bilatera_training.experiments.classifiers import classifier_variants
+from bilatera_training.experiments.cluster_marks import cluster_figures
+from bilatera_training.experiments.lesion_peaks import peak_figures
 from bilatera_training.experiments.node_marks import node_mark_figures
 from bilatera_training.experiments.projections import projection_variants
 from bilatera_training.experiments.simulation import simulation_figures
@@ -50,6 +58,49 @@ def lymph_node(
         figures = node_mark_figures(
             measuring.dataset(examples, runner.bundle, "lymph_node", run), runner, tick
         )
+    _print_figures(figures)
+
+
+@app.command()
+def lesion(
+    manifest: options.Labelled,
+    bundle: BundleFolder = SHIPPED_BUNDLE,
+    split: options.Women = Split.TEST,
+    run: options.Records = options.RUN,
+) -> None:
+    """The share of outlined cancers on which the map is highest."""
+    examples, runner = measuring.held_out(manifest, bundle, split, run)
+    if not (outlined := [example for example in examples if cancer_outlines(example)]):
+        raise InputError(f"no {split} image has outlines or masses; import CDD-CESM or mini-MIAS")
+    with measuring.counting() as tick:
+        dataset = measuring.dataset(outlined, runner.bundle, "lesion", run)
+        figures = peak_figures(dataset, model_set(runner), tick)
+    _print_figures(figures)
+
+
+@app.command()
+def calcification(
+    manifest: options.Labelled,
+    bundle: BundleFolder = SHIPPED_BUNDLE,
+    split: options.Women = Split.TEST,
+    run: options.Records = options.RUN,
+) -> None:
+    """AUC against normal images, the share of clusters found, and the false marks.
+
+    No woman with calcifications trains this model, so those of every split count as its test women.
+    """
+    examples, runner = measuring.held_out(manifest, bundle, split, run)
+    if "calcification" not in runner.bundle.stages:
+        raise InputError("the bundle has no calcification stage; give another --bundle")
+    listed = read_manifest(manifest)
+    calcified = {example.woman_key for example in listed if example.calcified}
+    examples = [example for example in examples if example.woman_key not in calcified]
+    if split is Split.TEST:
+        examples += [example for example in listed if example.woman_key in calcified]
+    fine = [example for example in examples if max(example.spacing_mm) <= COARSEST_MM]
+    with measuring.counting() as tick:
+        dataset = CachedDataset(fine, run / "cache", fine=True, processes=cores())
+        figures = cluster_figures(dataset, model_set(runner), tick)
     _print_figures(figures)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import cv2
 import torch
@@ -17,13 +17,20 @@ from bilatera.batch.machine import cores
 from bilatera.imaging.breast import DETAIL_MM
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, read_manifest
+from bilatera_training.data.training_women import read_training_women, write_training_women
 from bilatera_training.recipes import loop, ranks
 from bilatera_training.recipes.catalogue import RECIPES
 from bilatera_training.recipes.checkpoint import History, checkpoint_path
+from bilatera_training.recipes.lesion import LesionRecipe
+from bilatera_training.recipes.recipe import Recipe
 
 app = typer.Typer(add_completion=False)
 
 _DEFAULT_MINUTES = 20
+
+
+def _checkpoints(meaning: str) -> Any:
+    return typer.Option(exists=True, dir_okay=False, help=f"{meaning} Repeat it for several.")
 
 
 @app.command()
@@ -53,6 +60,14 @@ def train(
         bool,
         typer.Option("--cpu-bfloat16", help="Faster with AVX-512 BF16 or AMX, and slower without."),
     ] = False,
+    start: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="lesion: a safetensors file to start from."),
+    ] = None,
+    teacher: Annotated[list[Path] | None, _checkpoints("lesion: a safetensors file to distil from.")] = None,
+    women: Annotated[
+        list[Path] | None, _checkpoints("A table of the women (dataset, woman) who trained those files.")
+    ] = None,
 ) -> None:
     """Train one model, or go on from its checkpoint. It uses CUDA where there is one.
 
@@ -62,37 +77,51 @@ def train(
         raise typer.BadParameter(f"MODEL is one of {', '.join(RECIPES)}")
     if preset not in kind.presets:
         raise typer.BadParameter(f"--preset is one of {', '.join(kind.presets)}")
+    if (start or teacher) and kind is not LesionRecipe:
+        raise typer.BadParameter("only lesion takes --start and --teacher")
+    if bool(start or teacher) != bool(women):
+        raise typer.BadParameter(
+            "--women goes with --start or --teacher, so that no figure comes from those women"
+        )
     if threads:
         torch.set_num_threads(threads)
         cv2.setNumThreads(threads)
     budget = loop.Budget(minutes or (None if steps else _DEFAULT_MINUTES), steps)
-    examples = [example for example in read_manifest(manifest) if example.split in kind.splits]
+    examples = kind.usable([example for example in read_manifest(manifest) if example.split in kind.splits])
     with ranks.joined() as device:
         console = Console(quiet=ranks.rank() > 0, highlight=False)
         recipe, history = loop.open_run(
-            kind, run, preset=preset, seed=seed, device=device, pretrained=not from_scratch
+            kind, run, preset=preset, seed=seed, device=device, pretrained=not (from_scratch or start)
         )
+        history.women += [list(key) for table in women or () for key in read_training_women(table)]
+        if isinstance(recipe, LesionRecipe):
+            if start and not history.steps:
+                recipe.start_from(start)
+            recipe.learn_from(teacher or ())
         recipe.cpu_bfloat16 = cpu_bfloat16
         recipe.preset = replace(recipe.preset, batch=batch or recipe.preset.batch)
         console.out(
             f"Training {kind.name} ({preset}) on {ranks.count()} x {device.type} from step {history.steps}"
         )
         with Progress(console=console) as progress:
-            detail_mm = min(DETAIL_MM, recipe.preset.canvas.spacing_mm)
-            dataset = _decoded(examples, run / "cache", detail_mm, threads, progress)
+            dataset = _decoded(examples, run / "cache", recipe, threads, progress)
             loop.train(recipe, history, dataset, run=run, budget=budget, report=_Meter(progress, budget))
+        if isinstance(recipe, LesionRecipe) and ranks.rank() == 0:
+            recipe.save_detector(run / "lesion.safetensors")
+            write_training_women(history.women, run / "lesion-women.csv")
         path = checkpoint_path(run, kind.name)
         console.out(f"{history.steps} steps in {history.seconds / 60:.1f} minutes: {path}")
 
 
 def _decoded(
-    examples: list[Example], cache: Path, detail_mm: float, threads: int | None, progress: Progress
+    examples: list[Example], cache: Path, recipe: Recipe[Any], threads: int | None, progress: Progress
 ) -> CachedDataset:
     task = progress.add_task("Finding breasts", visible=False)
     decode = partial(
         CachedDataset,
         cache=cache,
-        detail_mm=detail_mm,
+        detail_mm=DETAIL_MM if recipe.fine else min(DETAIL_MM, recipe.preset.canvas.spacing_mm),
+        fine=recipe.fine,
         processes=threads or max(cores() // ranks.count(), 1),
         on_decoded=lambda done, of: progress.update(task, completed=done, total=of, visible=True),
     )

@@ -16,13 +16,13 @@ from bilatera.atomic import write_atomically
 from bilatera.batch.workers import STUDY_TIMEOUT_S
 from bilatera.dicom import pixels
 from bilatera.errors import InputError
-from bilatera.imaging import borders, breast, mask
+from bilatera.imaging import borders, breast, mask, specks
 from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Side, View
 from bilatera.intake.load import decode
 from bilatera.runtime.pool import Crash, run_isolated
-from bilatera.study.views import Mammogram, choose_views
+from bilatera.study.views import Mammogram, StoredImage, choose_views
 from bilatera_training.data.manifest import Example, by_exam
 from bilatera_training.data.studies import study_file
 
@@ -38,14 +38,16 @@ class CachedDataset:
         cache: Path,
         *,
         detail_mm: float = breast.DETAIL_MM,
+        fine: bool = False,
         processes: int = 1,
         on_decoded: Callable[[int, int], object] = lambda _done, _of: None,
     ) -> None:
-        files = {e: _cache_path(e, cache, detail_mm) for e in examples if not e.implant}
-        missing = [(example, path, detail_mm) for example, path in files.items() if not path.exists()]
+        """With `fine`, the breasts are those of `specks.fine_breast`."""
+        files = {e: _cache_path(e, cache, detail_mm, fine) for e in examples if not e.implant}
+        missing = [(example, path, detail_mm, fine) for example, path in files.items() if not path.exists()]
         self.unusable: dict[Example, str] = {}
         decoded = run_isolated(_decode, missing, processes=processes, timeout_s=STUDY_TIMEOUT_S)
-        for done, ((example, _, _), fault) in enumerate(decoded, 1):
+        for done, ((example, *_), fault) in enumerate(decoded, 1):
             if fault:
                 self.unusable[example] = fault.reason if isinstance(fault, Crash) else fault
             on_decoded(done, len(missing))
@@ -106,23 +108,27 @@ class CachedDataset:
         return Mammogram(example.side, example.view, study_file(example).header, found, digest)
 
 
-def _cache_path(example: Example, cache: Path, detail_mm: float) -> Path:
+def _cache_path(example: Example, cache: Path, detail_mm: float, fine: bool) -> Path:
     stat = example.path.stat()
     key = (example.path.resolve(), stat.st_size, stat.st_mtime_ns, example.spacing_mm, detail_mm)
-    return cache / f"{hashlib.sha256(f'{key}{_PREPROCESSING}'.encode()).hexdigest()[:32]}.npz"
+    code = _PREPROCESSING + (inspect.getsource(specks.fine_breast) if fine else "")
+    return cache / f"{hashlib.sha256(f'{key}{code}'.encode()).hexdigest()[:32]}.npz"
 
 
-def _decode(task: tuple[Example, Path, float]) -> str:
+def _decode(task: tuple[Example, Path, float, bool]) -> str:
     """Empty, or why the image cannot be used."""
-    example, path, detail_mm = task
+    example, path, detail_mm, fine = task
     cv2.setNumThreads(1)
     file = study_file(example)
     if file.header.exclusion:
         return file.header.exclusion.reason
+    stored: list[StoredImage] = []
     try:
-        found = decode(file, example.spacing_mm, detail_mm).breast
+        found = decode(file, example.spacing_mm, detail_mm, [stored.append]).breast
     except InputError as error:
         return str(error)
+    if fine:
+        found = specks.fine_breast(stored[0].pixels, found)
     content = io.BytesIO()
     arrays: dict[str, Any] = asdict(found) | {"pixels": found.pixels.astype(np.float16)}
     np.savez(content, **arrays)

@@ -13,7 +13,7 @@ from bilatera.intake.pictures import picture_shape
 from bilatera.intake.spacing import assumed_spacing
 from bilatera.intake.table import Row, read_table
 from bilatera_training.data.cells import flag, name, side
-from bilatera_training.data.manifest import BoxKind, Example, Label, NodeBox
+from bilatera_training.data.manifest import BoxKind, Circle, Example, Label, NodeBox
 
 _RSNA_COLUMNS = (
     *("patient_id", "image_id", "laterality", "view", "cancer", "biopsy"),
@@ -84,8 +84,7 @@ def import_mini_mias(folder: Path) -> Imported:
             continue
         malignant = [line for line in lines if line[1:2] == ["M"]]
         normal = all(line[0] == "NORM" for line in lines)
-        # Positions count from the bottom left, and some findings have none.
-        placed = [line[2:5] for line in malignant if line[0] != "CALC" and "".join(line[2:5]).isdigit()]
+        calcified = [line for line in lines if line[0] == "CALC"]
         imported.examples.append(
             Example(
                 dataset="mini-mias",
@@ -98,10 +97,18 @@ def import_mini_mias(folder: Path) -> Imported:
                 path=path,
                 spacing_mm=(_MIAS_SPACING_MM, _MIAS_SPACING_MM),
                 label=Label.CANCER if malignant else Label.NORMAL if normal else Label.BENIGN,
-                masses=tuple((_MIAS_ROWS - 1.0 - int(y), float(x), float(r)) for x, y, r in placed),
+                masses=_mias_circles(line for line in malignant if line not in calcified),
+                calcified=bool(calcified),
+                clusters=_mias_circles(calcified),
             )
         )
     return imported
+
+
+def _mias_circles(lines: Iterable[list[str]]) -> tuple[Circle, ...]:
+    """The places of those findings that have one. The set counts rows from the bottom."""
+    placed = [line[2:5] for line in lines if "".join(line[2:5]).isdigit()]
+    return tuple((_MIAS_ROWS - 1.0 - int(y), float(x), float(radius)) for x, y, radius in placed)
 
 
 def _existing(folder: Path, stem: str, suffixes: Iterable[str]) -> Path | None:

@@ -7,10 +7,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image
 from bilatera_training.data.augment import blurred, crop, pick, random_point
-from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.shapes import ovoid, placed, specks, spicules, texture, with_shadow
 
 _KINDS = {
@@ -52,26 +51,6 @@ class Inserted:
     """In pixels."""
 
 
-def cut_real_masses(dataset: CachedDataset, canvas: Canvas) -> list[Image]:
-    """The shadow of each mass with a known place: its patch, less the tissue around it. Peak 1."""
-    shadows = []
-    for example in dataset.examples:
-        for row, column, radius in example.masses:
-            frame = dataset.frame(example, canvas)
-            y, x = frame.point_from_stored(row, column)
-            half = round(1.5 * radius * example.spacing_mm[0] / frame.canvas.spacing_mm)
-            patch = crop(frame.pixels, round(y) - half, round(x) - half, (2 * half + 1,) * 2)
-            distance = np.hypot(*np.mgrid[-half : half + 1, -half : half + 1]) / half
-            if patch[distance < 1].min() == 0:
-                continue
-            ring = (distance > 0.75).astype(np.float32)
-            around = blurred(patch * ring, half / 2) / blurred(ring, half / 2)
-            shadow = (patch - around) * np.clip((1 - distance) / 0.35, 0, 1)
-            if (peak := np.percentile(shadow, 98)) > 0.05:
-                shadows.append((shadow / peak).astype(np.float32))
-    return shadows
-
-
 def insert_lesion(frame: Frame, lesion: Lesion, real_masses: Sequence[Image], rng: Generator) -> Inserted:
     radius = lesion.radius_mm / frame.canvas.spacing_mm
     at = _place(frame, lesion, radius, rng)
@@ -82,7 +61,7 @@ def insert_lesion(frame: Frame, lesion: Lesion, real_masses: Sequence[Image], rn
             cv2.resize(turned, (2 * round(1.6 * radius) + 1,) * 2, interpolation=cv2.INTER_AREA)
         )
     else:
-        shadow = _drawn(lesion.kind, size, radius, frame.canvas.spacing_mm, rng)
+        shadow = drawn_shadow(lesion.kind, size, radius, frame.canvas.spacing_mm, rng)
     if lesion.kind in ("spiculated", "distortion"):
         frame = _retracted(frame, at, radius, size, rng.uniform(0.2, 0.6))
     # A cancer grows along the tissue that is there, so its shadow follows that tissue's strands.
@@ -103,7 +82,7 @@ def _place(frame: Frame, lesion: Lesion, radius: float, rng: Generator) -> tuple
     return random_point(clear * near * np.clip(frame.pixels, 0.2, 0.5), rng)
 
 
-def _drawn(kind: str, size: int, radius: float, spacing_mm: float, rng: Generator) -> Image:
+def drawn_shadow(kind: str, size: int, radius: float, spacing_mm: float, rng: Generator) -> Image:
     body = ovoid(size, radius, aspect=rng.uniform(1, 1.6), roughness=rng.uniform(0.08, 0.28), rng=rng)
     grain = texture(size, rng.uniform(0.6, 2) / spacing_mm, rng)
     haze = np.asarray(blurred(body, radius / 3) * np.clip(1 + 0.45 * grain, 0, 2))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +60,15 @@ class NodeBox(NamedTuple):
     right: float
 
 
+DENSITIES = ("A", "B", "C", "D")
+"""The BI-RADS categories. A data set may use other words, which count as none of them."""
+
+Circle = tuple[float, float, float]
+"""Row, column and radius, in stored pixels."""
+Outline = tuple[tuple[float, float], ...]
+"""The (row, column) of a polygon's corners, in stored pixels."""
+
+
 class Split(StrEnum):
     GENERATOR = "generator"
     """Normal women for the simulator and StyleGAN2. No model is scored on them."""
@@ -78,8 +88,8 @@ class Example:
     spacing_mm: tuple[float, float]
     label: Label
     implant: bool = False
-    masses: tuple[tuple[float, float, float], ...] = ()
-    """The (row, column, radius) in stored pixels of each malignant mass whose place is known."""
+    masses: tuple[Circle, ...] = ()
+    """Each malignant mass whose place is known."""
     split: Split = Split.TRAIN
     study: str = ""
     """Tells one woman's exams apart."""
@@ -88,6 +98,12 @@ class Example:
     nodes_by_reader: tuple[Nodes, ...] = ()
     node_boxes: tuple[NodeBox, ...] | None = None
     """Every node in this view's axilla, or None where nobody has looked."""
+    outlines: tuple[Outline, ...] = ()
+    """What radiologists outlined in a breast with cancer."""
+    calcified: bool = False
+    """Whether radiologists reported calcifications, benign or malignant."""
+    clusters: tuple[Circle, ...] = ()
+    """Each cluster of those whose place is known."""
 
     @property
     def woman_key(self) -> tuple[str, str]:
@@ -104,7 +120,8 @@ _REQUIRED = (
     *("dataset", "woman", "scanner", "side", "view", "path"),
     *("row_spacing", "column_spacing", "label", "implant", "masses", "split"),
 )
-_OPTIONAL = ("study", "density", "nodes", "nodes_by_reader", "node_boxes")
+_OPTIONAL = ("study", "density", "nodes", "nodes_by_reader", "node_boxes", "outlines", "calcifications")
+_UNPLACED = "unplaced"
 
 
 def by_woman(examples: Iterable[Example]) -> dict[tuple[str, str], list[Example]]:
@@ -126,10 +143,11 @@ def write_manifest(examples: Iterable[Example], path: Path) -> None:
     rows = []
     for e in examples:
         image = os.path.relpath(e.path.resolve(), path.resolve().parent)
-        masses = "/".join(" ".join(f"{number:g}" for number in mass) for mass in e.masses)
-        facts = (*e.spacing_mm, e.label, int(e.implant), masses, e.split)
+        facts = (*e.spacing_mm, e.label, int(e.implant), _numbers_text(e.masses), e.split)
         more = (e.study, e.density, e.nodes or "", "/".join(e.nodes_by_reader), _boxes_text(e.node_boxes))
-        rows.append(map(str, (e.dataset, e.woman, e.scanner, e.side, e.view, image, *facts, *more)))
+        outlines = _numbers_text(chain(*outline) for outline in e.outlines)
+        drawn = (outlines, _numbers_text(e.clusters) or (_UNPLACED if e.calcified else ""))
+        rows.append(map(str, (e.dataset, e.woman, e.scanner, e.side, e.view, image, *facts, *more, *drawn)))
     write_atomically(path, csv_bytes((*_REQUIRED, *_OPTIONAL), rows))
 
 
@@ -180,22 +198,39 @@ def _example(row: Row, folder: Path) -> Example:
         spacing_mm=(_spacing(row, "row_spacing"), _spacing(row, "column_spacing")),
         label=cells.choice(row, "label", Label),
         implant=cells.flag(row, "implant"),
-        masses=_masses(row),
+        masses=_circles(row, "masses"),
         split=cells.choice(row, "split", Split),
         study=cells.name(row, "study") if row["study"] else "",
         density=cells.text(row, "density").upper(),
         nodes=nodes,
         nodes_by_reader=readers,
         node_boxes=_boxes(row),
+        outlines=_outlines(row),
+        calcified=bool(row["calcifications"]),
+        clusters=() if row["calcifications"].lower() == _UNPLACED else _circles(row, "calcifications"),
     )
 
 
-def _masses(row: Row) -> tuple[tuple[float, float, float], ...]:
+def _numbers_text(groups: Iterable[Iterable[float]]) -> str:
+    return "/".join(" ".join(f"{number:g}" for number in group) for group in groups)
+
+
+def _numbers(row: Row, column: str) -> list[list[float]]:
+    return [[float(word) for word in group.split()] for group in row[column].split("/") if group]
+
+
+def _circles(row: Row, column: str) -> tuple[Circle, ...]:
     try:
-        masses = [map(float, mass.split()) for mass in row["masses"].split("/") if mass]
-        return tuple((y, x, radius) for y, x, radius in masses)
+        return tuple((y, x, radius) for y, x, radius in _numbers(row, column))
     except ValueError:
-        raise InputError(f"{row.place}: masses is {row['masses']!r}; write row column radius") from None
+        raise InputError(f"{row.place}: {column} is {row[column]!r}; write row column radius") from None
+
+
+def _outlines(row: Row) -> tuple[Outline, ...]:
+    try:
+        return tuple(tuple(zip(one[::2], one[1::2], strict=True)) for one in _numbers(row, "outlines"))
+    except ValueError:
+        raise InputError(f"{row.place}: outlines cannot be read; write row column for each corner") from None
 
 
 def _boxes_text(boxes: tuple[NodeBox, ...] | None) -> str:

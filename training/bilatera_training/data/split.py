@@ -9,6 +9,34 @@ from bilatera_training.data.manifest import Example, Label, Split, by_woman
 
 _GENERATOR_SHARE = 0.35
 _TRAIN_SHARE, _VALIDATION_SHARE = 0.6, 0.15
+# The checkpoints that the shipped `lesion` started from were trained on all other women of CDD-CESM.
+_CDD_CESM_TEST = {
+    f"p{number}"
+    for number in (
+        7,
+        28,
+        56,
+        84,
+        105,
+        119,
+        126,
+        154,
+        168,
+        196,
+        245,
+        252,
+        259,
+        266,
+        273,
+        280,
+        287,
+        308,
+        315,
+        322,
+    )
+}
+# One of the two women whose full-size images the shipped `calcification` could have trained on.
+_SHARP_TEST = ("rsna", "10011")
 
 
 def with_splits(examples: Iterable[Example]) -> list[Example]:
@@ -42,6 +70,10 @@ def fixed_split(images: list[Example]) -> Split:
 
 
 def _split(woman_key: tuple[str, str], *, may_generate: bool) -> Split:
+    if woman_key[0] == "cdd-cesm":
+        return Split.TEST if woman_key[1] in _CDD_CESM_TEST else Split.TRAIN
+    if woman_key == _SHARP_TEST:
+        return Split.TEST
     digest = hashlib.sha256("/".join(woman_key).encode()).digest()
     first, second = (int.from_bytes(part) / 2**128 for part in (digest[:16], digest[16:]))
     if may_generate and first < _GENERATOR_SHARE:

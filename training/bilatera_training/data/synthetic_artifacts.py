@@ -29,16 +29,21 @@ def insert_artifacts(
 ) -> Image:
     """A skin marker, clips, a scar wire or a paddle's edge at each place."""
     for place in places:
-        sheet = _drawn(pick(_KINDS, rng), rng)
-        size = round(len(sheet) * _DRAWN_AT_MM / spacing_mm)
-        shape = cv2.resize(sheet, (size, size), interpolation=cv2.INTER_AREA)
-        opacity = blurred(np.asarray(shape / 255, np.float32), rng.uniform(0, 0.4) / spacing_mm)
+        opacity = drawn_artifact(spacing_mm, rng)
         # The breast's mask keeps a stub of whatever crosses the skin.
         reach = cv2.distanceTransform((~tissue).astype(np.uint8), cv2.DIST_L2, 3) * spacing_mm
         reached = reach <= max(rng.uniform(-6, 8), 0)
         opacity = placed(opacity, place, (len(pixels), pixels.shape[1])) * reached
         pixels = pixels + (1 - pixels) * np.minimum(opacity * rng.uniform(0.4, 1.6), 1)
     return pixels
+
+
+def drawn_artifact(spacing_mm: float, rng: Generator) -> Image:
+    """The opacity of one artifact of any kind, in the middle of a square."""
+    sheet = _drawn(pick(_KINDS, rng), rng)
+    size = round(len(sheet) * _DRAWN_AT_MM / spacing_mm)
+    shape = cv2.resize(sheet, (size, size), interpolation=cv2.INTER_AREA)
+    return blurred(np.asarray(shape / 255, np.float32), rng.uniform(0, 0.4) / spacing_mm)
 
 
 def _drawn(kind: str, rng: Generator) -> cv2.typing.MatLike:

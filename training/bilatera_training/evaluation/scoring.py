@@ -61,6 +61,9 @@ class ScoredBreast:
         """None where the manifest does not say what this stage looks for."""
         if self.stage.target is Target.NODES:
             return self.image.nodes is Nodes.SUSPICIOUS if self.image.nodes else None
+        if self.stage.target is Target.CALCIFICATIONS:
+            known = self.image.calcified or self.image.label is Label.NORMAL
+            return self.image.calcified if known else None
         if self.stage.target is not Target.CANCER or self.image.label is Label.UNKNOWN:
             return None
         return self.image.label is Label.CANCER

@@ -13,6 +13,7 @@ TrunkName = Literal["resnet18.a1_in1k", "vgg16.tv_in1k"]
 CELL = 16
 """Pixels along the side of a map's cell."""
 
+_AIR_LOGIT = -8.0
 _SUMMARY_FEATURES = 16
 _STRIDED = ("layer2", "layer3")
 
@@ -27,6 +28,12 @@ def smoothed(features: Tensor) -> Tensor:
     taps = torch.tensor([0.25, 0.5, 0.25], dtype=features.dtype, device=features.device)
     kernel = (taps[:, None] * taps).expand(features.shape[1], 1, 3, 3)
     return F.conv2d(features, kernel, padding=1, groups=features.shape[1])
+
+
+def on_tissue(logits: Tensor, image: Tensor) -> Tensor:
+    """Air is no lesion. A cell counts in full once a quarter of it is tissue, with no step on the way."""
+    tissue = (4 * F.avg_pool2d((image * 50).clamp(max=1), CELL)).clamp(max=1).float()
+    return torch.lerp(torch.full_like(logits, _AIR_LOGIT), logits, tissue)
 
 
 class Detector(nn.Module):

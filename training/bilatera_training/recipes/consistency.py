@@ -30,7 +30,7 @@ def consistency_factor(progress: float) -> float:
 
 def map_distance(wanted: Tensor, given: Tensor) -> Tensor:
     """Between two sets of logits, where either is high."""
-    weights = torch.maximum(wanted, given.detach()).sigmoid().square() + _LEAST_WEIGHT
+    weights = torch.maximum(wanted, given).detach().sigmoid().square() + _LEAST_WEIGHT
     return (weights * (given - wanted).square()).sum() / weights.sum()
 
 

@@ -1,43 +1,38 @@
-"""The two detectors of visible cancers, one after the other.
-
-The large one starts as the anomaly head, which has learnt inserted lesions. The small one begins with those.
-Last, both are steadied against clutter.
-"""
+"""The detector of visible cancers. It learns from labels, or by distillation from frozen teachers."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from safetensors.torch import save
+from torch import Tensor
 from torch.nn import functional as F
 
+from bilatera.atomic import write_atomically
 from bilatera.errors import InputError
-from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.frame import Canvas
 from bilatera.imaging.types import View
-from bilatera_training.data.augment import Augmentation, pick, sheared
+from bilatera_training.data.augment import pick
+from bilatera_training.data.batch_augment import reprocessed, sometimes, warped
+from bilatera_training.data.batch_insert import Inserter
 from bilatera_training.data.cached_dataset import CachedDataset
-from bilatera_training.data.lesions import cut_real_masses
 from bilatera_training.data.manifest import Example, Label, Split
-from bilatera_training.data.synthetic_artifacts import with_artifacts
+from bilatera_training.data.outlines import cancer_outlines, cut_real_masses
+from bilatera_training.data.windows import Windows
 from bilatera_training.networks.detectors import CELL
-from bilatera_training.networks.tissue import LesionDetector
-from bilatera_training.recipes import checkpoint
-from bilatera_training.recipes.anomaly import AnomalyRecipe
-from bilatera_training.recipes.consistency import (
-    CONSISTENCY_FROM,
-    TEACHER_DECAY,
-    consistency_factor,
-    consistency_loss,
-)
-from bilatera_training.recipes.patches import cut_breast, cut_window, patch_loss, with_lesions
+from bilatera_training.networks.lesion import LesionDetector
+from bilatera_training.recipes.consistency import map_distance
 from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update, frozen_copy, warm_cosine
 
-_LARGE_UNTIL = 2 / 3
-_SMALL_ON_INSERTED_UNTIL = 0.3
-_UNSEEN_SHARE = 0.15
-_STEADYING_RATES = {"large": 1e-4, "small": 2e-4}
+# A label holds for the whole breast. A teacher's map holds for any part, and smaller windows cost less.
+_WINDOW_MM, _TAUGHT_WINDOW_MM = (240, 160), (144, 96)
+_UNSEEN_SHARE = 0.35
+_RATE, _TAUGHT_RATE = 2e-4, 6e-4
+# The share of the rate for a detector that is already trained. More would unlearn what it knows.
+_STARTED_FACTOR = 0.1
 
 Source = tuple[tuple[str, str], View]
 
@@ -46,127 +41,158 @@ Source = tuple[tuple[str, str], View]
 class LesionPreset:
     canvas: Canvas
     batch: int
+    trunk: str
+    depthwise_learns: bool = False
 
 
 class LesionRecipe(Recipe[LesionPreset]):
     name = "lesion"
     # It sees nothing that a generator drew, so it may learn from the generators' women too.
     splits = (Split.GENERATOR, Split.TRAIN)
-    # No paper describes this stage, so `paper` is the size for a GPU.
+    # No paper describes this stage, so `paper` is a teacher's size, for a GPU.
     presets = {  # noqa: RUF012
-        "compact": LesionPreset(Canvas(0.625, 512, 384), 4),
-        "paper": LesionPreset(Canvas(0.3125, 1024, 768), 16),
+        "compact": LesionPreset(Canvas(0.5, 640, 480), 8, "convnext_pico"),
+        "paper": LesionPreset(Canvas(0.5, 640, 480), 48, "convnext_tiny", depthwise_learns=True),
     }
+
+    started: Tensor
+    """Whether the first weights came from a trained detector."""
 
     def __init__(self, preset: LesionPreset, *, pretrained: bool) -> None:
         super().__init__(preset, pretrained=pretrained)
-        self.network = LesionDetector(pretrained=pretrained)
+        self.network = LesionDetector(preset.trunk, pretrained=pretrained)
         self.average = frozen_copy(self.network)
-        self.optimisers = {name: adamw(detector) for name, detector in self.network.named_children()}
+        # On a CPU, the gradients of depthwise filters would take half of a step's time.
+        for name, weights in self.network.named_parameters():
+            weights.requires_grad_(preset.depthwise_learns or "conv_dw" not in name)
+        self.optimisers = {"network": adamw(self.network)}
+        self.register_buffer("started", torch.tensor(False))
+        # A list keeps the teachers out of the checkpoint.
+        self._teachers: list[LesionDetector] = []
 
-    def start(self, run: Path) -> list[list[str]]:
-        anomaly, history = checkpoint.load_finished(AnomalyRecipe, run)
+    def start_from(self, checkpoint: Path) -> None:
+        """Take the first weights from a trained detector."""
+        given = LesionDetector.load(checkpoint)
+        if given.name != self.preset.trunk:
+            raise InputError(
+                f"{checkpoint} holds a {given.name}; this preset starts from a {self.preset.trunk}"
+            )
         for network in (self.network, self.average):
-            network.start_from(anomaly.average_head)
-        return history.women
+            network.load_state_dict(given.state_dict())
+        self.started.fill_(True)
+
+    def learn_from(self, checkpoints: Sequence[Path]) -> None:
+        """Learn the mean map of these detectors in place of the labels."""
+        self._teachers = [
+            LesionDetector.load(path).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            for path in checkpoints
+        ]
+
+    def save_detector(self, path: Path) -> None:
+        """Write the checkpoint that another run can start from or be taught by."""
+        weights = {name: tensor.contiguous() for name, tensor in self.average.state_dict().items()}
+        write_atomically(path, save(weights))
 
     def prepare(self, dataset: CachedDataset, run: Path) -> None:
-        self.dataset = dataset
-        self.real_masses = cut_real_masses(dataset, self.preset.canvas)
-        self.normal = [example for example in dataset.examples if example.label is Label.NORMAL]
+        canvas = self.preset.canvas
+        self.windows = Windows(dataset, canvas)
+        self.inserter = Inserter(cut_real_masses(dataset, canvas), canvas.spacing_mm, self.device)
+        self.outlined = [example for example in dataset.examples if cancer_outlines(example)]
+        self.by_dataset: dict[str, list[Example]] = defaultdict(list)
         self.controls: dict[Source, list[Example]] = defaultdict(list)
-        self.cancers: dict[Source, list[Example]] = defaultdict(list)
         for example in dataset.examples:
-            if example.label is not Label.UNKNOWN:
-                group = self.controls if example.label.clear else self.cancers
-                group[example.stratum, example.view].append(example)
-        self.sources = [key for key, cancers in self.cancers.items() for _ in cancers if self.controls[key]]
-        if not self.normal or not self.sources:
-            raise InputError("the train split needs normal breasts and breasts with cancer from one scanner")
+            self.by_dataset[example.dataset].append(example)
+            if example.label.clear:
+                self.controls[example.stratum, example.view].append(example)
+        self.clear = [example for example in dataset.examples if example.label.clear]
+        self.cancers = [
+            e for e in dataset.examples if e.label is Label.CANCER and (e.stratum, e.view) in self.controls
+        ]
+        if not (dataset.examples if self._teachers else self.cancers):
+            raise InputError("the train split needs breasts with cancer and without from one scanner")
 
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
-        if progress >= CONSISTENCY_FROM:
-            return self._consistency_step(rng, progress)
-        progress /= CONSISTENCY_FROM
-        if progress < _LARGE_UNTIL:
-            rate = 1.5e-4 * warm_cosine(progress / _LARGE_UNTIL)
-            return self._learn("large", rng, real=rng.random() < 0.8, rate=rate, decay=0.998)
-        progress = (progress - _LARGE_UNTIL) / (1 - _LARGE_UNTIL)
-        if progress < _SMALL_ON_INSERTED_UNTIL:
-            return self._learn("small", rng, real=False, rate=6e-4 * warm_cosine(progress), decay=0.98)
-        real = rng.random() < 0.7
-        # Whole views come one at a time, so they use the norm statistics that the windows leave.
-        self.network.small.train(not real)
-        return self._learn("small", rng, real=real, rate=2e-4 * warm_cosine(progress), decay=0.997)
+        # A trained detector keeps its norm statistics, which small batches would only disturb.
+        self.network.train(not self.started)
+        losses = self._distillation_losses(rng) if self._teachers else self._label_losses(rng)
+        rate = (_TAUGHT_RATE if self._teachers else _RATE) * (_STARTED_FACTOR if self.started else 1)
+        self.optimizer_step("network", torch.stack([*losses.values()]).sum(), rate * warm_cosine(progress))
+        ema_update(self.average, self.network, 0.99)
+        return {name: loss.item() for name, loss in losses.items()}
 
     def servables(self) -> dict[str, Servable]:
         canvas = self.preset.canvas
         return {"lesion": Servable(self.average, canvas, ((1, *canvas.shape),), CELL)}
 
-    def _learn(self, name: str, rng: Generator, *, real: bool, rate: float, decay: float) -> dict[str, float]:
-        detector = self.network.get_submodule(name)
-        value = self.optimizer_step(
-            name, (self._real_loss if real else self._inserted_loss)(detector, rng), rate
+    def _distillation_losses(self, rng: Generator) -> dict[str, Tensor]:
+        """The teachers see the clean image, and the student mostly sees it disguised."""
+        # Small data sets come up more often than their size says: they are the sharp ones.
+        sets = list(self.by_dataset.values())
+        weights = self.tensor([len(examples) for examples in sets]).sqrt()
+        chosen = torch.multinomial(weights, self.preset.batch, replacement=True).tolist()
+        examples = [pick(sets[number], rng) for number in chosen]
+        images, _ = self._batch(examples, _TAUGHT_WINDOW_MM, rng)
+        images, _ = self.inserter.lesions(images, self.tensor([0.2 * e.label.clear for e in examples]))
+        with torch.no_grad():
+            wanted = torch.stack([self._logits(teacher, images) for teacher in self._teachers]).mean(dim=0)
+        given = self._logits(self.network, self._disguised(images, 0.65, wanted.sigmoid()))
+        scores = F.smooth_l1_loss(self.network.pooled(given), self.network.pooled(wanted), beta=0.5)
+        return {"maps": map_distance(wanted, given), "scores": scores / 2}
+
+    def _label_losses(self, rng: Generator) -> dict[str, Tensor]:
+        """A quarter of the batch are cancers, and a quarter their controls. The rest have labelled cells."""
+        pairs = max(self.preset.batch // 4, 1)
+        cancers = [pick(self.cancers, rng) for _ in range(pairs)]
+        controls = [pick(self.controls[cancer.stratum, cancer.view], rng) for cancer in cancers]
+        labelled = [
+            pick(self.outlined if self.outlined and number % 3 == 1 else self.clear, rng)
+            for number in range(max(self.preset.batch - 2 * pairs, 1))
+        ]
+        images, masks = self._batch([*cancers, *controls, *labelled], _WINDOW_MM, rng)
+        shares = [0.0] * 2 * pairs + [0.6 if example.label.clear else 0.15 for example in labelled]
+        images, inserted = self.inserter.lesions(images, self.tensor(shares))
+        cells = self._logits(self.network, self._disguised(images, 0.7))
+        with_cancer, without = self.network.pooled(cells[: 2 * pairs]).chunk(2)
+        return {
+            "cells": _cell_loss(cells[2 * pairs :], torch.maximum(masks, inserted)[2 * pairs :]),
+            "ranking": _floored(with_cancer - without)
+            + (_floored(with_cancer) + F.softplus(without).mean()) / 4,
+        }
+
+    def _batch(
+        self, examples: Sequence[Example], window_mm: tuple[int, int], rng: Generator
+    ) -> tuple[Tensor, Tensor]:
+        rows, columns = (round(mm / self.preset.canvas.spacing_mm / CELL) * CELL for mm in window_mm)
+        channels = warped(
+            self.tensor([self.windows.cut(example, (rows, columns), rng) for example in examples])
         )
-        ema_update(self.average.get_submodule(name), detector, decay)
-        return {"real" if real else "inserted": value}
+        return channels[:, :1], channels[:, 1:]
 
-    def _consistency_step(self, rng: Generator, progress: float) -> dict[str, float]:
-        windows, source = [], pick(self.sources, rng)
-        for _ in range(self.preset.batch):
-            augmentation, group = Augmentation.draw(rng), pick((self.cancers, self.controls), rng)
-            frame = self._frame(pick(group[source], rng), augmentation, rng)
-            frame, _ = with_lesions(frame, int(rng.random() < 0.3), self.real_masses, rng)
-            windows.append(cut_window(augmentation.apply(frame, rng).pixels[None], frame, [], rng)[0])
-        losses = {}
-        for name, detector in self.network.eval().named_children():
-            average = self.average.get_submodule(name)
-            with self.mixed_precision():
-                loss = consistency_loss(
-                    average, detector, self.tensor(windows), self.preset.canvas.spacing_mm, rng
-                )
-            losses[name] = self.optimizer_step(
-                name, loss, _STEADYING_RATES[name] * consistency_factor(progress)
-            )
-            ema_update(average, detector, TEACHER_DECAY)
-        return losses
+    def _disguised(self, images: Tensor, share: float, peaks: Tensor | None = None) -> Tensor:
+        """Give a share of the images other processing, and some of them artifacts."""
+        processed = torch.where(
+            sometimes(share, images), reprocessed(images, self.preset.canvas.spacing_mm), images
+        )
+        return self.inserter.artifacts(processed, 0.35, peaks)
 
-    def _inserted_loss(self, detector: nn.Module, rng: Generator) -> Tensor:
-        windows = []
-        for _ in range(self.preset.batch):
-            augmentation = Augmentation.draw(rng)
-            frame = self._frame(pick(self.normal, rng), augmentation, rng)
-            frame, lesions = with_lesions(frame, int(rng.integers(1, 5)), self.real_masses, rng)
-            pixels = augmentation.apply(with_artifacts(frame, rng), rng).pixels
-            windows.append(cut_window(pixels[None], frame, lesions, rng))
-        inputs, labels = (self.tensor(column) for column in zip(*windows, strict=True))
+    def _logits(self, detector: LesionDetector, images: Tensor) -> Tensor:
         with self.mixed_precision():
-            return patch_loss(detector, inputs, labels)
-
-    def _real_loss(self, detector: nn.Module, rng: Generator) -> Tensor:
-        """Views with cancer are ranked against controls from their own scanner, which then tells nothing.
-
-        Some cancers do not show. A floor under each chance keeps those from being learnt by heart.
-        """
-        source, half = pick(self.sources, rng), range(max(self.preset.batch // 2, 1))
-        with self.mixed_precision():
-            cancers, controls = (
-                torch.cat([self._logit(detector, pick(group[source], rng), rng) for _ in half])
-                for group in (self.cancers, self.controls)
-            )
-        ranked, seen = (_floored(logits).mean() for logits in (cancers - controls.T, cancers))
-        return 2 * ranked + 0.5 * (seen + F.softplus(controls).mean())
-
-    def _logit(self, detector: nn.Module, example: Example, rng: Generator) -> Tensor:
-        augmentation = Augmentation.draw(rng)
-        frame = with_artifacts(self._frame(example, augmentation, rng), rng)
-        breast = cut_breast(augmentation.apply(frame, rng).pixels[None], frame, rng)
-        return self.network.pooled(detector(self.tensor([breast[:, :: rng.choice((1, -1))]])))
-
-    def _frame(self, example: Example, augmentation: Augmentation, rng: Generator) -> Frame:
-        (frame,) = augmentation.frames([self.dataset.breast(example)], self.preset.canvas)
-        return sheared(frame, rng.uniform(-0.25, 0.25))
+            return detector.logits(images.contiguous(memory_format=torch.channels_last))
 
 
 def _floored(logits: Tensor) -> Tensor:
-    return -torch.log(_UNSEEN_SHARE + (1 - _UNSEEN_SHARE) * logits.sigmoid())
+    """Cross-entropy with a floor under each probability, so that hidden cancers are not memorised."""
+    return -torch.log(_UNSEEN_SHARE + (1 - _UNSEEN_SHARE) * logits.sigmoid()).mean()
+
+
+def _cell_loss(logits: Tensor, masks: Tensor) -> Tensor:
+    """Cross-entropy on the cells under a mask and on the clear ones. The ring between them is ignored."""
+    cover = F.avg_pool2d(masks, CELL)
+    lesion = (cover > 0.05) & (cover >= F.max_pool2d(cover, 3, 1, 1).clamp(max=0.5))
+    clear = F.max_pool2d(cover, 3, 1, 1) == 0
+    losses = F.binary_cross_entropy_with_logits(logits, 0.01 + 0.94 * lesion.float(), reduction="none")
+    # Each image counts alike, or the largest cancers would outweigh all others.
+    sizes = lesion.sum(dim=(1, 2, 3))
+    found = ((losses * lesion).sum(dim=(1, 2, 3)) / sizes.clamp(min=1)).sum() / (sizes > 0).sum().clamp(min=1)
+    worst = F.softplus(LesionDetector.pooled(logits.masked_fill(~clear, -10))).mean()
+    return found + 2 * (losses * clear).sum() / clear.sum().clamp(min=1) + worst

@@ -16,8 +16,9 @@ from bilatera.imaging.types import Image, Side, View
 from bilatera_training.data.augment import Augmentation, pick
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.cases import Case, Cases, Views
-from bilatera_training.data.lesions import Lesion, cut_real_masses, insert_lesion
+from bilatera_training.data.lesions import Lesion, insert_lesion
 from bilatera_training.data.manifest import Example, Label, Split, by_woman
+from bilatera_training.data.outlines import cut_real_masses
 from bilatera_training.data.synthetic_artifacts import with_artifacts
 from bilatera_training.networks.detectors import FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from bilatera.imaging.frame import Canvas
 from bilatera_training.data.cached_dataset import CachedDataset
-from bilatera_training.data.manifest import Split
+from bilatera_training.data.manifest import Example, Split
 from bilatera_training.recipes import ranks
 
 Preset = TypeVar("Preset")
@@ -42,6 +42,8 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
     presets: Mapping[str, Preset]
     splits: ClassVar[tuple[Split, ...]]
     """The only women whom the recipe is given."""
+    fine: ClassVar[bool] = False
+    """Whether it learns from `specks.fine_breast`, in place of breast frames."""
     cpu_bfloat16 = False
     stopped = False
     """A recipe sets this to end its run before the budget does."""
@@ -51,6 +53,11 @@ class Recipe(nn.Module, ABC, Generic[Preset]):
         super().__init__()
         self.preset = preset
         self.optimisers: dict[str, torch.optim.Optimizer] = {}
+
+    @classmethod
+    def usable(cls, examples: list[Example]) -> list[Example]:
+        """Those of its splits' images that it learns from. Only their women count as its own."""
+        return examples
 
     def start(self, run: Path) -> list[list[str]]:
         """Take a new model's first weights from another in the run, and return the women who made those."""

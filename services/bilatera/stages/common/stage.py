@@ -48,6 +48,7 @@ class Target(StrEnum):
 
     CANCER = "cancer"
     NODES = "nodes"
+    CALCIFICATIONS = "calcifications"
     DENSITY = "density"
 
 
@@ -81,7 +82,7 @@ class StageInput:
     prepared: Mapping[Mammogram, Any] = field(default_factory=dict)
     """What the stage's `prepare` returned for each image."""
     finer: Mapping[tuple[Mammogram, float], Breast] = field(default_factory=dict)
-    """By image and spacing: the breasts for canvases that are finer than `DETAIL_MM`."""
+    """By image and spacing: the breasts for canvases finer than `DETAIL_MM`, if there is no `prepare`."""
     on_step: Callable[[str], object] = lambda _: None
 
     def canvas(self, model: str) -> Canvas:

@@ -1,0 +1,68 @@
+"""Where a cancer is known to lie, on a breast frame, and the shadows that such cancers cast."""
+
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+
+from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.types import Image, Mask
+from bilatera_training.data.augment import blurred, crop
+from bilatera_training.data.cached_dataset import CachedDataset
+from bilatera_training.data.manifest import Circle, Example, Outline
+
+SHADOW_REACH = 1.6
+"""Half the side of a real shadow's patch, in radii of its cancer."""
+
+_SHADOW_RADII_MM = (3, 30)
+
+
+def circle_outline(circle: Circle) -> Outline:
+    row, column, radius = circle
+    turns = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    return tuple(zip(row + radius * np.sin(turns), column + radius * np.cos(turns), strict=True))
+
+
+def cancer_outlines(example: Example) -> list[Outline]:
+    return [*example.outlines, *map(circle_outline, example.masses)]
+
+
+def outline_mask(outlines: Iterable[Outline], frame: Frame) -> Mask:
+    """The canvas's pixels that lie inside any of the outlines."""
+    mask = np.zeros(frame.canvas.shape, np.uint8)
+    to_canvas = np.linalg.inv(frame.stored_from_canvas)[:2]
+    for outline in outlines:
+        corners = cv2.transform(np.array(outline)[None, :, ::-1], to_canvas)
+        cv2.fillPoly(mask, [np.rint(corners).astype(np.int32)], (1,))
+    return mask > 0
+
+
+def cut_real_masses(dataset: CachedDataset, canvas: Canvas) -> list[Image]:
+    """Cut out each compact cancer's shadow: its patch, less the tissue filled in from around it. Peak 1."""
+    shadows = []
+    for example in dataset.examples:
+        if outlines := cancer_outlines(example):
+            frame = dataset.frame(example, canvas)
+            shadows += [_shadow(frame, outline_mask([outline], frame)) for outline in outlines]
+    return [shadow for shadow in shadows if shadow is not None]
+
+
+def _shadow(frame: Frame, mask: Mask) -> Image | None:
+    """None for a cancer that is tiny, huge, drawn out, faint or cut off by the breast's edge."""
+    radius = np.sqrt(mask.sum() / np.pi)
+    if not _SHADOW_RADII_MM[0] <= radius * frame.canvas.spacing_mm <= _SHADOW_RADII_MM[1]:
+        return None
+    half = round(SHADOW_REACH * radius)
+    top, left = (round(axis.mean()) - half for axis in np.nonzero(mask))
+    patch, inside = (
+        crop(one, top, left, (2 * half + 1,) * 2) for one in (frame.pixels, mask.astype(np.float32))
+    )
+    weight = np.minimum(2 * blurred(inside, radius / 6), 1)
+    if inside.sum() < 0.97 * mask.sum() or patch[weight > 0.5].min() == 0:
+        return None
+    around = ((weight < 0.5) & (patch > 0)).astype(np.float32)
+    filled = blurred(patch * around, radius / 1.5) / np.maximum(blurred(around, radius / 1.5), 1e-6)
+    fade = np.clip((half - np.hypot(*np.mgrid[-half : half + 1, -half : half + 1])) / (0.2 * half), 0, 1)
+    shadow = (patch - filled) * weight * fade * (patch > 0)
+    peak = np.percentile(shadow, 98)
+    return (shadow / peak).astype(np.float32) if peak > 0.05 else None

@@ -1,0 +1,35 @@
+"""The network that rates a breast's density."""
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bilatera_training.networks.detectors import CELL
+
+
+class DensityRater(nn.Module):
+    """An ordinal model of BI-RADS density: one value for the image, and three cut points between a and d."""
+
+    def __init__(self, *, pretrained: bool) -> None:
+        super().__init__()
+        self.trunk = timm.create_model(
+            "resnet18.a1_in1k", pretrained=pretrained, features_only=True, out_indices=(3,), in_chans=1
+        )
+        # The last block holds two fifths of the weights, and density needs none of its detail.
+        del self.trunk.layer3[1]  # type: ignore[union-attr, operator]
+        self.value = nn.Linear(256, 1)
+        self.cuts = nn.Parameter(torch.tensor([-4.0, 0.0, 4.0]))
+
+    def logits(self, image: Tensor) -> Tensor:
+        """The logits of being denser than a, than b and than c."""
+        (features,) = self.trunk(image * 4 - 1.8)
+        tissue = F.avg_pool2d((image * 50).clamp(max=1), CELL)
+        with torch.autocast(image.device.type, enabled=False):
+            pooled = (features.float() * tissue).sum(dim=(2, 3)) / tissue.sum(dim=(2, 3)).clamp(min=1e-3)
+            logits: Tensor = 4 * self.value(pooled) - self.cuts
+        return logits
+
+    def forward(self, image: Tensor) -> Tensor:
+        """The expected category, from 0 for a to 1 for d."""
+        return self.logits(image).sigmoid().mean(dim=1, keepdim=True)

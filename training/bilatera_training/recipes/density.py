@@ -1,0 +1,75 @@
+"""BI-RADS density, learnt from the radiologists' categories with an ordinal loss."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch.nn import functional as F
+
+from bilatera.errors import InputError
+from bilatera.imaging.frame import Canvas
+from bilatera_training.data.batch_augment import reprocessed, sometimes, warped
+from bilatera_training.data.cached_dataset import CachedDataset
+from bilatera_training.data.manifest import DENSITIES, Example, Split
+from bilatera_training.data.windows import Windows
+from bilatera_training.networks.density import DensityRater
+from bilatera_training.networks.detectors import CELL
+from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update, frozen_copy, warm_cosine
+
+_WINDOW_MM = (220, 140)
+
+
+@dataclass(frozen=True)
+class DensityPreset:
+    canvas: Canvas
+    batch: int
+
+
+class DensityRecipe(Recipe[DensityPreset]):
+    name = "density"
+    splits = (Split.GENERATOR, Split.TRAIN)
+    presets = {  # noqa: RUF012
+        "compact": DensityPreset(Canvas(1.25, 256, 192), 24),
+        "paper": DensityPreset(Canvas(0.625, 512, 384), 64),
+    }
+
+    def __init__(self, preset: DensityPreset, *, pretrained: bool) -> None:
+        super().__init__(preset, pretrained=pretrained)
+        self.network = DensityRater(pretrained=pretrained)
+        self.average = frozen_copy(self.network)
+        self.optimisers = {"network": adamw(self.network)}
+
+    @classmethod
+    def usable(cls, examples: list[Example]) -> list[Example]:
+        return [example for example in examples if example.density in DENSITIES]
+
+    def prepare(self, dataset: CachedDataset, run: Path) -> None:
+        if not dataset.examples:
+            raise InputError(f"the train split needs images with a density of {', '.join(DENSITIES)}")
+        self.examples, self.windows = dataset.examples, Windows(dataset, self.preset.canvas)
+        self.categories = np.array([DENSITIES.index(example.density) for example in self.examples])
+        # Categories a and d are rare. Drawn only as often as they occur, they would never be given.
+        weights = np.bincount(self.categories)[self.categories] ** -0.5
+        self.chances = weights / weights.sum()
+
+    def step(self, rng: Generator, progress: float) -> dict[str, float]:
+        spacing_mm = self.preset.canvas.spacing_mm
+        rows, columns = (round(mm / spacing_mm / CELL) * CELL for mm in _WINDOW_MM)
+        chosen = rng.choice(len(self.examples), self.preset.batch, p=self.chances)
+        images = warped(
+            self.tensor([self.windows.cut(self.examples[n], (rows, columns), rng)[:1] for n in chosen])
+        )
+        images = torch.where(sometimes(0.7, images), reprocessed(images, spacing_mm), images)
+        with self.mixed_precision():
+            logits = self.network.logits(images.contiguous(memory_format=torch.channels_last))
+        denser = self.tensor(self.categories[chosen, None] > np.arange(len(DENSITIES) - 1))
+        loss = F.binary_cross_entropy_with_logits(logits, denser)
+        value = self.optimizer_step("network", loss, 1e-3 * warm_cosine(progress))
+        ema_update(self.average, self.network, 0.9 if progress < 0.1 else 0.995)
+        return {"ordinal": value}
+
+    def servables(self) -> dict[str, Servable]:
+        canvas = self.preset.canvas
+        return {"density": Servable(self.average, canvas, ((1, *canvas.shape),), CELL)}
