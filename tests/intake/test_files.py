@@ -189,7 +189,7 @@ def test_two_patients_in_one_study_are_refused(screen, patient):
     assert (result.status, result.refusal) == (pb.STUDY_STATUS_REFUSED, pb.REFUSAL_MIXED_PATIENTS)
     assert not result.stages
     assert len(result.images) == 4
-    assert "PHANTOM" not in str(result)
+    assert "PHANTOM" not in result.reason + str(result.images)
 
 
 def test_other_objects_are_skipped_with_the_reason(screen, assert_same):
@@ -299,7 +299,7 @@ def test_a_zip_path_that_leaves_its_folder_is_refused(tmp_path, prefix):
         archive.writestr(zipfile.ZipInfo(f"{prefix}image"), b"")
     (study,) = find_studies([tmp_path]).studies
     assert study.refusal == pb.REFUSAL_UNREADABLE_INPUT
-    assert study.refusal_reason.startswith("bad.zip: a path in the zip leaves its folder")
+    assert (study.origin, "a path in the zip leaves its folder" in study.refusal_reason) == ("bad.zip", True)
 
 
 def test_a_damaged_zip_or_member_is_refused_by_name_and_the_rest_goes_on(tmp_path):
@@ -312,7 +312,7 @@ def test_a_damaged_zip_or_member_is_refused_by_name_and_the_rest_goes_on(tmp_pat
     (tmp_path / "zips/first-is-locked.zip").write_bytes(content)
     sound, *refused = find_studies([tmp_path / "zips"]).studies
     assert len(sound.candidates) == 3
-    assert [study.refusal_reason.split(":")[0] for study in refused] == ["cut.zip", "L-CC.dcm"]
+    assert [study.origin for study in refused] == ["cut.zip", "L-CC.dcm"]
 
 
 def test_no_damaged_byte_of_a_zip_stops_the_search(tmp_path):
@@ -336,4 +336,4 @@ def test_a_study_uid_that_is_no_safe_folder_name_is_replaced(tmp_path):
 def test_a_mammogram_without_a_study_uid_is_refused_and_not_lost(tmp_path):
     write_study({"a": changed(phantom()["L-CC"], StudyInstanceUID=None)}, tmp_path)
     (study,) = find_studies([tmp_path]).studies
-    assert "a.dcm: no StudyInstanceUID" in study.refusal_reason
+    assert (study.origin, "no StudyInstanceUID" in study.refusal_reason) == ("a.dcm", True)

@@ -130,7 +130,7 @@ def test_a_bad_row_refuses_its_image_alone(manifest, row, message):
     (exclusion,) = [file.header.exclusion for file in study.files if file.header.exclusion]
     assert len(study.candidates) == 4
     assert exclusion.refused
-    assert exclusion.reason.startswith("list.csv line 6: ")
+    assert exclusion.reason.startswith("manifest line 6: ")
     assert message in exclusion.reason
 
 

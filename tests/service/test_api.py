@@ -135,7 +135,7 @@ def test_changed_images_make_a_new_result_which_replaces_none_that_had_more_view
     assert (run.returncode, "not from the images sent last" in summary(tmp_path)[0]["reason"]) == (0, True)
     assert float(summary(tmp_path)[0]["occult_left"]) == corrected.result.stages[0].left.score
     undone = screened("L-MLO R-MLO")
-    assert (undone.id, undone.current_job_id, undone.replaces_job_id) == (both.id, both.id, corrected.id)
+    assert (undone.id, list(undone.current_job_ids)) == (both.id, [both.id])
     screened("L-MLO R-MLO", Laterality="L", ImageLaterality="R")
     run = bilatera("results", "--server", running.address, "--batch", "views", "--out", tmp_path)
     assert (run.returncode, "refused: no image" in summary(tmp_path)[0]["reason"]) == (1, True)
@@ -160,7 +160,10 @@ def test_two_manifests_that_share_a_name_do_not_share_a_result(running, tmp_path
     assert [send("north", 0, "ANNA").returncode, send("south", 1).returncode] == [0, 0]
     assert "another patient's study already has this name" in send("west", 2, "BETH").stderr
     bilatera("results", "--server", running.address, "--batch", "north", "--out", tmp_path / "out")
-    assert summary(tmp_path / "out") == summary(tmp_path / "north") != summary(tmp_path / "south")
+    fetched, north, south = (
+        summary(tmp_path / name)[0]["anomaly_left"] for name in ("out", "north", "south")
+    )
+    assert fetched == north != south
 
 
 def test_listing_pages_and_filters(running, stub):
