@@ -109,7 +109,9 @@ def test_a_patient_corrected_under_new_uids_is_named_in_both_studies(site, ortha
     site.start_bridge()
     orthanc.add(old)
     reports(site, orthanc, old, 1)
-    new = edited(old, StudyInstanceUID=orthanc.modify(old, PatientID="ID-Beth", PatientName="Beth^Test"))
+    new = edited(
+        old, StudyInstanceUID=orthanc.correct_patient(old, PatientID="ID-Beth", PatientName="Beth^Test")
+    )
     until(lambda: any("same images" in impression(one) for one in cad_reports(orthanc, new)))
     for own, other in ((old, new), (new, old)):
         (row,) = rows(site, tmp_path / "out", own)

@@ -104,7 +104,7 @@ class Orthanc:
         return {
             name: file
             for name, file in files.items()
-            if pydicom.dcmread(io.BytesIO(file)).Manufacturer == "Bilatera"
+            if pydicom.dcmread(io.BytesIO(file)).get("Manufacturer") == "Bilatera"
         }
 
     def await_results(self, study):
@@ -121,10 +121,12 @@ class Orthanc:
         """Send the bridge the whole study, as a user does by hand."""
         self._post("modalities/bilatera/store", {"Resources": [self._id(uid_of(study))]})
 
-    def modify(self, study, **attributes):
-        """Correct a study as Orthanc does, in a copy with new UIDs. Returns the copy's StudyInstanceUID."""
-        made = self._post(f"studies/{self._id(uid_of(study))}/modify", {"Replace": attributes, "Force": True})
-        return self._session.get(f"{self.url}{made['Path']}").json()["MainDicomTags"]["StudyInstanceUID"]
+    def correct_patient(self, study, **attributes):
+        """Orthanc does so in a copy with new UIDs. Returns the copy's StudyInstanceUID."""
+        patient = self._session.get(f"{self.url}/studies/{self._id(uid_of(study))}/patient").json()
+        made = self._post(f"patients/{patient['ID']}/modify", {"Replace": attributes, "Force": True})
+        (copy,) = self._session.get(f"{self.url}{made['Path']}/studies").json()
+        return copy["MainDicomTags"]["StudyInstanceUID"]
 
     def patient_ids(self):
         patients = self._session.get(f"{self.url}/patients?expand").json()
