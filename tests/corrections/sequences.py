@@ -90,7 +90,7 @@ class Sequence:
         study.retired[wrong] = self._pacs.send([self._acquire(study)])
 
     def delete(self, study):
-        assert not self._client.delete_studies([study.uid]).pending
+        until(lambda: not self._client.delete_studies([study.uid]).pending, "the deletion")
         study.deleted, study.deleted_at = set(study.images), time.monotonic()
 
     def _acquire(self, study, view=None):
@@ -231,4 +231,6 @@ def main(sequences: int = 1000, first_seed: int = 0, keep: Path | None = None):
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app = typer.Typer(pretty_exceptions_enable=False)
+    app.command()(main)
+    app()

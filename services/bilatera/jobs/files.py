@@ -75,14 +75,15 @@ class FileStore:
         """Remove a folder with all that it holds, or raise `Outage`."""
         with self._reaching(), suppress(FileNotFoundError):
             if self.folder:
-                shutil.rmtree(self.folder / folder)
+                # The sweep may be removing it too. What counts is the listing below.
+                shutil.rmtree(self.folder / folder, ignore_errors=True)
             else:
                 self._remove_objects(f"{self._root}/{folder}")
         self.check()
         with self._reaching():
             left = self._files.find(f"{self._root}/{folder}")
         if left:
-            raise Outage("the file store still lists files that were removed")
+            raise Outage("the file store keeps files that were removed; it must allow deleting")
 
     def _remove_objects(self, path: str) -> None:
         """Delete each object by itself, since s3fs drops the errors of a bulk deletion; and each version."""
