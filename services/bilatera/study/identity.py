@@ -46,7 +46,9 @@ def fingerprint(file: StudyFile) -> Fingerprint:
             if syntax == DeflatedExplicitVRLittleEndian:
                 return Fingerprint(pixels=_sha256_of_rest(stream))
             tag_and_length = 8 if syntax == ImplicitVRLittleEndian else 12
-            header = stream.read(max(file.header.length - stream.tell(), 0) + tag_and_length)
+            # A damaged element can claim gigabytes, and a read reserves all that it is asked for.
+            end = min(file.header.length, file.source.size)
+            header = stream.read(max(end - stream.tell(), 0) + tag_and_length)
             return Fingerprint(hashlib.sha256(header).hexdigest(), _sha256_of_rest(stream))
     except InputError:
         return Fingerprint()
