@@ -49,7 +49,7 @@ test: lint redis
 		$(BIN)/pytest --numprocesses auto --dist loadfile
 
 test-fast: .venv/.fast-tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest --fast --quiet -r fE
+	OMP_NUM_THREADS=1 PYTHONUTF8=1 $(BIN)/pytest --fast --quiet -r fE
 
 test-slow: install
 	$(BIN)/pytest -m slow
