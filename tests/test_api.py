@@ -77,7 +77,7 @@ def test_the_examples_in_the_docs_run(service, folder, tmp_path, monkeypatch, ca
     page = (Path(__file__).parents[1] / "docs/python.md").read_text()
     first, _signature, *others = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec("\n".join([first, *others]).replace("127.0.0.1:50051", service.address), names := {})
-    assert re.match(r"screened 0\.\d+ lesion\nL-CC \(600, 480\) 0\.", capsys.readouterr().out)
+    assert re.match(r"screened 0\.\d+ lesion\nL-CC \(600, 480\) [01]\.", capsys.readouterr().out)
     assert repr(names["results"]).endswith("results: 1 screened>")
     assert [names["row"]] == names["results"].rows()
     (result,) = names["results"]

@@ -1,6 +1,8 @@
 from bilatera.cards.adding import add_model
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.editing import selected
+from bilatera.inference.runner import Device
+from bilatera.inference.triton_repository import write_repository
 
 
 def added(folder, model, card, *, name="mine", to=None):
@@ -15,3 +17,13 @@ def added(folder, model, card, *, name="mine", to=None):
         return made
     selected(made, [name]).write(folder / "bundle")
     return Bundle.load(folder / "bundle")
+
+
+def serve_through_triton(service, bundle):
+    """Start all the parts of a service that has none running."""
+    write_repository(bundle, service.folder / "repository", device=Device.CPU, threads=1)
+    service.settings |= {"bundle": bundle.folder}
+    service.start_triton(service.folder / "repository/python")
+    service.start_redis()
+    service.start_gateway()
+    service.start_worker(triton=service.triton_address)

@@ -7,10 +7,8 @@ import pydicom
 import pytest
 
 from bilatera.dicom.phantom import write_study
-from bilatera.inference.runner import Device
-from bilatera.inference.triton_repository import write_repository
 from tests.cards.published import MODELS, raw
-from tests.cards.support import added
+from tests.cards.support import added, serve_through_triton
 from tests.dicom_support import assert_valid, impression, nodes
 from tests.service.conftest import bare  # noqa: F401
 from tests.support import bilatera, changed, phantom, summary
@@ -53,12 +51,7 @@ def test_screen_gives_the_published_score(name, study, out):
 
 
 def test_the_service_gives_the_same_through_triton(bare, bundle, study, out, tmp_path):  # noqa: F811
-    write_repository(bundle, tmp_path / "repository", device=Device.CPU, threads=1)
-    bare.settings |= {"bundle": bundle.folder}
-    bare.start_triton(tmp_path / "repository/python")
-    bare.start_redis()
-    bare.start_gateway()
-    bare.start_worker(triton=bare.triton_address)
+    serve_through_triton(bare, bundle)
     done = bilatera("submit", study[1], "--server", bare.address, "--out", tmp_path / "served")
     assert done.returncode == 0, done.stderr
     ((served,), (screened,)) = summary(tmp_path / "served"), summary(out)

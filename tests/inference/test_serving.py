@@ -5,10 +5,9 @@ import pytest
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
-from bilatera.inference.runner import Device
-from bilatera.inference.triton_repository import write_repository
 from bilatera.pipeline.screen import screen_study
 from bilatera.v1 import result_pb2 as pb
+from tests.cards.support import serve_through_triton
 from tests.service.conftest import bare  # noqa: F401
 from tests.support import scores
 
@@ -16,12 +15,7 @@ from tests.support import scores
 def test_one_stage_alone_gives_a_whole_result(bare, released_bundle, tmp_path):  # noqa: F811
     selected(Bundle.load(released_bundle), ["lesion"]).write(tmp_path / "bundle")
     bundle = Bundle.load(tmp_path / "bundle")
-    write_repository(bundle, tmp_path / "repository", device=Device.CPU, threads=1)
-    bare.settings |= {"bundle": bundle.folder}
-    bare.start_triton(tmp_path / "repository/python")
-    bare.start_redis()
-    bare.start_gateway()
-    bare.start_worker(triton=bare.triton_address)
+    serve_through_triton(bare, bundle)
     study = bare.study("L-CC L-MLO R-CC R-MLO")
     result = bare.client.wait(bare.client.submit(study).job.id).result
     (stage,) = result.stages
