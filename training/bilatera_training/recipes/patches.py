@@ -117,7 +117,7 @@ def _nudged(patches: Tensor) -> Tensor:
 def _cell_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy on the cells, with extra weight on the clear cells that look worst.
 
-    Soft targets keep the logits small, and so the scores steady under small changes of input.
+    Soft targets keep the logits small, and so the scores stable under small changes of input.
     """
     lesion, clear = labels == 1, labels == 0
     losses = F.binary_cross_entropy_with_logits(logits, 0.01 + 0.94 * lesion.float(), reduction="none")
