@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bilatera.errors import InputError
-from bilatera.imaging.axilla import NIPPLE_CLEARANCE_MM, axilla, nipple
+from bilatera.imaging.axilla import NIPPLE_CLEARANCE_MM, axilla
+from bilatera.imaging.nipple import front_of_breast
 from bilatera.imaging.breast import find_breast
 from bilatera.imaging.frame import Canvas
 from bilatera.imaging.phantom import MASS_MM, NIPPLE_MM, NODE_MM, phantom_view
@@ -136,7 +137,7 @@ def test_the_axilla_holds_the_node_and_neither_the_mass_nor_the_nipple():
     region, true_nipple = axilla(frame), in_frame(frame, NIPPLE_MM[View.MLO])
     assert region[in_frame(frame, NODE_MM)]
     assert not region[in_frame(frame, MASS_MM[View.MLO])]
-    assert np.hypot(*np.subtract(nipple(frame), true_nipple)) * CANVAS.spacing_mm < 10
+    assert np.hypot(*np.subtract(front_of_breast(frame.mask, View.MLO), true_nipple)) * CANVAS.spacing_mm < 10
     assert np.hypot(*(np.argwhere(region) - true_nipple).T).min() * CANVAS.spacing_mm > NIPPLE_CLEARANCE_MM
 
 

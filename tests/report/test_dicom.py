@@ -14,6 +14,7 @@ from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
+from bilatera.report import words
 from bilatera.report.dicom.objects import result_objects
 from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
@@ -111,7 +112,9 @@ def test_a_peak_is_marked_at_its_stored_pixel(objects, tmp_path, mirrored):
     assert (algorithm, marked) == ("Bilatera anomaly", image.SOPInstanceUID)
     assert point == pytest.approx([column + 0.5, row + 0.5], abs=2)
     (region,) = nodes(made["tid1500"], "Image Region")
-    assert region.GraphicData == pytest.approx(point)
+    corners = np.reshape(region.GraphicData, (-1, 2))
+    assert region.GraphicData == nodes(made["cad-sr"], "Outline")[0].GraphicData
+    assert (corners.min(axis=0) + corners.max(axis=0)) / 2 == pytest.approx(point, abs=2)
     assert region.ContentSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID == marked
 
     overlay = made["overlay-L-CC"].pixel_array.astype(int)
@@ -141,8 +144,11 @@ def test_nothing_found_differs_from_not_run(objects, tmp_path, threshold, views,
     assert coded(cad, "CAD Processing and Findings Summary") == [summary]
     assert bool(nodes(cad, "Failed Detections")) == summary.startswith("Not")
     assert series_label in cad.SeriesDescription
-    flagged = {f"Bilatera {stage.name}" for stage in result.stages if stage.left.flagged}
-    assert {mark[0] for mark in cad_marks(cad)} == flagged
+    located = [f"Bilatera {one.stages[0]}" for one in result.findings for _ in one.locations]
+    assert ([mark[0] for mark in cad_marks(cad)], bool(located)) == (located, threshold == 0)
+    calls = [words.combined_flag(breast) for breast in (result.left, result.right)]
+    assert coded(made["tid1500"], "Combined call") == [call.capitalize() for call in calls if call]
+    assert ("Combined, left breast: FLAGGED" in made["summary"].ImageComments) == result.left.flagged
     assert {name for name in made if name.startswith("overlay")} == {f"overlay-{view}" for view in study}
 
 

@@ -61,13 +61,26 @@ def test_the_views_hang_back_to_back_with_scores_and_standing(show, clean):
 @pytest.mark.parametrize("stage", ["occult", "anomaly", "lymph_node", "lesion"])
 def test_an_overlay_switches_on_and_off(show, clean, stage):
     page = show(report_page(clean))
-    assert page.is_checked(f"#overlay-{stage}") == (stage in ("anomaly", "lesion"))  # These flag it.
-    page.uncheck(f"#overlay-{stage}")
     plain = picture(page, "#L-MLO")
     page.check(f"#overlay-{stage}")
     assert np.abs(picture(page, "#L-MLO") - plain).max() > 30
     page.uncheck(f"#overlay-{stage}")
     assert np.array_equal(picture(page, "#L-MLO"), plain)
+
+
+def test_the_combined_flags_and_the_outlined_findings_show_first(show, clean):
+    page = show(report_page(clean))
+    right, left = (cell.split(maxsplit=1)[1] for cell in page.locator("#combined td").all_inner_texts())
+    assert (right, left) == ("not flagged", "flagged")
+    assert page.locator("#findings li").count() == len(clean.result.findings)
+    assert "lesion, left breast" in page.inner_text("#findings")
+    page.uncheck("#overlay--findings")
+    grey = cv2.blur(picture(page, "#L-CC").mean(axis=2), (21, 21))
+    row, column = np.unravel_index(grey.argmax(), grey.shape)
+    page.check("#overlay--findings")
+    panel, box = (page.locator(name).bounding_box() for name in ("#L-CC", "#L-CC .finding polygon"))
+    assert box["x"] < panel["x"] + column < box["x"] + box["width"] < box["x"] + panel["width"] / 2
+    assert box["y"] < panel["y"] + row < box["y"] + box["height"]
 
 
 def test_the_ring_lies_on_the_node(show, clean):

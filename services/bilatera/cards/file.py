@@ -10,10 +10,11 @@ from bilatera.errors import InputError
 from bilatera.inference.bundle import first_fault
 from bilatera.stages import declared_models, declared_names
 from bilatera.stages.added.card import Card
+from bilatera.study.combined import COMBINED
 
 _MAX_BYTES = 1 << 16
 _EVALUATION_COLUMNS = {"dataset", "study", "side", "scanner", "label", "nodes", "status", "reason", "notice"}
-_STEPS = {"intake", "report"}
+_METRIC_LABELS = {"intake", "report", COMBINED}
 
 
 class Reference(BaseModel):
@@ -45,6 +46,8 @@ def read_card(path: Path) -> tuple[Card, Reference | None]:
     except ValueError as error:
         raise InputError(f"{path} is no valid card: {first_fault(error)}") from error
     # Whether it clashes with the columns of summary.csv depends on the bundle, so `adding` checks that.
-    if found.name in _EVALUATION_COLUMNS | _STEPS | (declared_models().keys() - set(declared_names())):
+    if found.name in _EVALUATION_COLUMNS | _METRIC_LABELS | (
+        declared_models().keys() - set(declared_names())
+    ):
         raise InputError(f"the name {found.name} would clash with a column, step or model; choose another")
     return Card(**found.model_dump(exclude={"reference"})), found.reference

@@ -90,6 +90,7 @@ def _facts(stage: BundledStage) -> Iterator[tuple[str, str]]:
         yield "Flags", f"never; it gives one of {', '.join(stage.declared.categories)}"
     elif found := stage.passed_validation:
         yield "Flags", f"{found.finding}, from {found.threshold:.3g}"
+        yield "Combined", f"supports, with a weight of {found.weight:.2g}" if found.weight else "leads"
         yield (
             "Validated",
             f"AUC {found.auc:.2f} ({found.auc_low:.2f} to {found.auc_high:.2f}) on {found.population}",

@@ -99,7 +99,7 @@ def _fetch(client: Client, job: api.Job, folder: OutputFolder) -> pb.StudyResult
             pb.STUDY_STATUS_FAILED,
             f"its files could not be fetched: {error}",
         )
-        del job.result.stages[:]
-        job.result.ClearField("priority")
+        for field in ("stages", "priority", "left", "right", "findings"):
+            job.result.ClearField(field)
         folder.write_result(job.result, pictorial_files(Screening(job.result)))
     return job.result

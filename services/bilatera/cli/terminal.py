@@ -13,6 +13,7 @@ from bilatera.intake.discover import Discovery, SkippedFile
 from bilatera.report import words
 from bilatera.report.files import REPORT_FILE
 from bilatera.report.folder import INDEX_FILE, SKIPPED_FILE, SUMMARY_FILE, OutputFolder
+from bilatera.study.combined import combined, findings, flagged_sides
 from bilatera.study.result import files_of
 from bilatera.study.study import Study
 from bilatera.v1 import pacs_pb2 as pacs
@@ -81,6 +82,9 @@ def conclude_batch(results: Sequence[pb.StudyResult], found: Discovery, out: Out
     counts = Counter(map(words.status, results))
     if results:
         typer.echo("Studies: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()))
+        if any(breast.HasField("flagged") for result in results for breast in combined(result).values()):
+            flagged = sum(bool(flagged_sides(result)) for result in results)
+            typer.echo(f"Flagged: {flagged}. Findings: {sum(len(findings(result)) for result in results)}")
     else:
         warn("No mammogram study was found. For PNG, JPEG, TIFF or PGM files, pass a CSV manifest.")
     if found.skipped:

@@ -1,22 +1,13 @@
-"""Where the nipple and the axilla are in the frame of an MLO view."""
+"""Where the axilla is in the frame of an MLO view."""
 
 import numpy as np
 
 from bilatera.imaging.frame import Frame
-from bilatera.imaging.types import Mask
+from bilatera.imaging.nipple import front_of_breast
+from bilatera.imaging.types import Mask, View
 
 NIPPLE_CLEARANCE_MM = 40.0
-
-
-def nipple(frame: Frame) -> tuple[int, int]:
-    """The (row, column) of the point that lies farthest out and down from the pectoral muscle.
-
-    It is an estimate from the outline alone; `NIPPLE_CLEARANCE_MM` allows for its error.
-    """
-    rows, columns = np.nonzero(frame.mask)
-    # A fold of abdomen can hang lower still, but it stays near the chest wall.
-    farthest = np.argmax((columns + 0.35 * rows) * (columns >= 0.6 * columns.max()))
-    return int(rows[farthest]), int(columns[farthest])
+"""It allows for the error in taking the front of the breast for the nipple."""
 
 
 def axilla(frame: Frame) -> Mask:
@@ -25,7 +16,7 @@ def axilla(frame: Frame) -> Mask:
     It is a bulging triangle at the top of the chest wall. It reaches 70% of the way down to the
     nipple and 80% of the way out to it, and keeps clear of the nipple.
     """
-    nipple_row, nipple_column = nipple(frame)
+    nipple_row, nipple_column = front_of_breast(frame.mask, View.MLO)
     top = int(np.argmax(frame.mask.any(axis=1)))
     rows, columns = np.ogrid[: frame.canvas.rows, : frame.canvas.columns]
     down = np.abs(rows - top) / max(0.7 * (nipple_row - top), 1)

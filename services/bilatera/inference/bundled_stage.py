@@ -70,6 +70,7 @@ class BundledStage:
             name: model.model_dump_json(include={"canvas", "cell"}) for name, model in self.models.items()
         }
         settings = " ".join([self.entry.preprocessing, *(layouts[name] for name in sorted(layouts))])
+        settings += "".join(f" {model.pool}" for model in self.models.values() if model.pool != "mean")
         if card := self.entry.card:
             settings += " ".join([card.settings_json(), *self.models[card.name].inputs])
         return Binding(

@@ -1,12 +1,12 @@
 """The schema of a bundle's manifest.json."""
 
-import math
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from bilatera.stages.added.card import Card
 from bilatera.stages.common.models import ModelLayout
+from bilatera.study.combined import expit, logit
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
@@ -42,11 +42,7 @@ class Calibration(_Record):
     intercept: float
 
     def apply(self, score: float) -> float:
-        return (1 + math.tanh((self.slope * logit(score) + self.intercept) / 2)) / 2
-
-
-def logit(score: float) -> float:
-    return math.log((score + 1e-9) / (1 - score + 1e-9))
+        return expit(self.slope * logit(score) + self.intercept)
 
 
 class Binding(_Record):
@@ -70,6 +66,8 @@ class Validation(_Record):
     population: str
     score_shares: Annotated[tuple[Fraction, ...], Field(min_length=20, max_length=20)] | None = None
     """The share of their breasts that scored up to 0.05, 0.10, ... 1. Drift is measured against it."""
+    weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Set for a supporting stage: how much its margin adds to the leading stage's. See `study.combined`."""
     measured_on: Binding | None = None
     """Format 1 has none. Loading then binds the validation, so every manifest that is written has one."""
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from bilatera.jobs.store import JobStore, of_study, result_or_fallback
+from bilatera.study.combined import flagged_sides
 from bilatera.study.identity import is_reusable
 from bilatera.study.patient import Patient
-from bilatera.study.supersession import Outcome, flagged_sides, is_another_patient, superseded_by
+from bilatera.study.supersession import Outcome, is_another_patient, superseded_by
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
 

@@ -12,6 +12,7 @@ from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
 from bilatera.jobs.broker import QUEUES
 from bilatera.report import words
+from bilatera.study.combined import COMBINED, combined, findings
 from bilatera.study.stages import by_side, descriptions
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
@@ -38,6 +39,7 @@ class JobMetrics:
         self.retries = counter("retries", "Jobs that were queued again", "cause")
         self.triton_errors = counter("triton_errors", "Calls to Triton that failed", "code")
         self.calls = counter("calls", "Breasts that a validated stage has judged", "bundle", "stage", "call")
+        self.findings = counter("findings", "Findings, by the stage that was surest", "bundle", "stage")
         self.simulations = counter("simulations", "Simulated images", "bundle")
         self.artifacts = counter(
             "simulation_artifacts", "Simulated images with an artifact", "bundle", "kind"
@@ -56,10 +58,13 @@ class JobMetrics:
         for cause in ("error", "crash", "lost_worker", "lost_message"):
             self.retries.labels(cause)
         self.triton_errors.labels("UNAVAILABLE")
-        for name, stage in bundle.stages.items():
+        flagging = [name for name, stage in bundle.stages.items() if stage.can_flag]
+        for name in (*bundle.stages, COMBINED):
             self.scores.labels(self._bundle, name)
-            for call in _CALLS if stage.can_flag else ():
-                self.calls.labels(self._bundle, name, call)
+        for name, call in product((*flagging, COMBINED), _CALLS):
+            self.calls.labels(self._bundle, name, call)
+        for name in flagging:
+            self.findings.labels(self._bundle, name)
         self.simulations.labels(self._bundle)
         for kind in ArtifactKind:
             self.artifacts.labels(self._bundle, kind)
@@ -84,10 +89,17 @@ class JobMetrics:
         described = descriptions(job.result)
         for stage in job.result.stages:
             for _, breast in by_side(described[stage.name], stage):
-                if breast.HasField("score"):
-                    self.scores.labels(self._bundle, stage.name).observe(breast.score)
-                if breast.HasField("flagged"):
-                    self.calls.labels(self._bundle, stage.name, _CALLS[breast.flagged]).inc()
+                self._observe(stage.name, breast)
+        for together in combined(job.result).values():
+            self._observe(COMBINED, together)
+        for finding in findings(job.result):
+            self.findings.labels(self._bundle, finding.stages[0]).inc()
+
+    def _observe(self, stage: str, breast: pb.BreastResult | pb.CombinedResult) -> None:
+        if breast.HasField("score"):
+            self.scores.labels(self._bundle, stage).observe(breast.score)
+        if breast.HasField("flagged"):
+            self.calls.labels(self._bundle, stage, _CALLS[breast.flagged]).inc()
 
 
 class BundleInfo(Collector):

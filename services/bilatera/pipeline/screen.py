@@ -6,6 +6,8 @@ from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Runner, model_set
 from bilatera.intake.load import load_study
 from bilatera.pipeline import outcome
+from bilatera.pipeline.flags import apply_validations
+from bilatera.pipeline.marking import place_findings
 from bilatera.pipeline.running import StageRun
 from bilatera.stages.common.reading import Reading
 from bilatera.study.identity import fingerprints
@@ -46,16 +48,18 @@ def screen_study(
 
     records = {record.id: record for record in result.images}
     layers: list[Layer] = []
-    for name, stage in bundle.stages.items():
+    for name in bundle.stages:
         output = runs.pop(name).read(loaded.choice, on_step)
-        result.stages.append(outcome.stage_result(stage, output.readings))
+        result.stages.append(outcome.stage_result(name, output.readings))
         result.notes.extend(output.notes)
         for image_id, simulation in output.simulations.items():
             records[image_id].simulation.CopyFrom(simulation)
         readings = [reading for reading in output.readings.values() if isinstance(reading, Reading)]
         # A reading of the whole study stands under both sides.
         layers += [*output.pictures, *{one.file: one for r in readings for one in r.layers}.values()]
+    apply_validations(result, bundle)
     outcome.conclude(result, loaded)
+    place_findings(result, layers, bundle, loaded.choice)
     breasts = {name: mammogram.breast for mammogram, name in loaded.choice.ids.items()}
     return Screening(result, breasts, tuple(layers))
 

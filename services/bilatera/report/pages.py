@@ -9,8 +9,9 @@ from bilatera import RESEARCH_NOTICE
 from bilatera.intake.discover import SkippedFile
 from bilatera.report import words
 from bilatera.report.panels import field_mm, panels, stage_colours
+from bilatera.study.combined import combined, findings, reads_both_breasts
 from bilatera.study.screening import Screening
-from bilatera.study.stages import by_side, descriptions, images_read, reads_both_breasts
+from bilatera.study.stages import by_side, descriptions, images_read
 from bilatera.v1 import result_pb2 as pb
 
 TEMPLATES = jinja2.Environment(
@@ -26,6 +27,8 @@ TEMPLATES.globals.update(
     pb=pb,
     descriptions=descriptions,
     by_side=by_side,
+    combined=combined,
+    findings=findings,
     images_read=images_read,
 )
 

@@ -3,6 +3,7 @@
 import base64
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 
 import cv2
@@ -11,6 +12,7 @@ from cv2.typing import MatLike
 
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image
+from bilatera.study.combined import findings
 from bilatera.study.screening import Picture, Screening
 from bilatera.study.stages import descriptions, is_benign
 from bilatera.v1 import result_pb2 as pb
@@ -39,6 +41,16 @@ class Ring:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """Where a finding lies, in percent of its panel."""
+
+    number: int
+    left: float
+    top: float
+    outline: list[tuple[float, float]]
+
+
+@dataclass(frozen=True)
 class Panel:
     record: pb.ImageRecord
     image: str
@@ -46,6 +58,7 @@ class Panel:
     pictures: dict[str, str]
     overlays: dict[str, str]
     rings: list[Ring]
+    shapes: list[Shape]
 
 
 def stage_colours(result: pb.StudyResult) -> dict[str, Colour]:
@@ -80,24 +93,28 @@ def _panel(screening: Screening, record: pb.ImageRecord) -> Panel:
                 pictures[layer.name] = _picture(values, layer.picture)
             else:
                 overlays[layer.name] = _overlay(values, stage_colours(screening.result)[layer.name])
+    place = partial(_place, fine, right)
     rings = [
-        _ring(stage.name, mark, fine, right)
+        Ring(*place(mark), stage.name, mark, is_benign(mark), list(map(place, mark.outline)))
         for stage in screening.result.stages
         for mark in (stage.right if right else stage.left).marks
         if mark.image_id == record.id
     ]
-    return Panel(
-        record, _data_uri(_bytes(_as_displayed(fine.pixels, right)), "jpeg"), pictures, overlays, rings
-    )
+    shapes = [
+        Shape(number, *place(location), list(map(place, location.outline)))
+        for number, finding in enumerate(findings(screening.result), 1)
+        for location in finding.locations
+        if location.image_id == record.id
+    ]
+    image = _data_uri(_bytes(_as_displayed(fine.pixels, right)), "jpeg")
+    return Panel(record, image, pictures, overlays, rings, shapes)
 
 
-def _ring(stage: str, mark: pb.Mark, frame: Frame, right: bool) -> Ring:
-    def place(point: pb.Mark | pb.Point) -> tuple[float, float]:
-        row, column = frame.point_from_stored(point.row, point.column)
-        out = 100 * (column + 0.5) / frame.canvas.columns
-        return round(100 - out if right else out, 2), round(100 * (row + 0.5) / frame.canvas.rows, 2)
-
-    return Ring(*place(mark), stage, mark, is_benign(mark), [place(point) for point in mark.outline])
+def _place(frame: Frame, right: bool, point: pb.Mark | pb.Location | pb.Point) -> tuple[float, float]:
+    """A stored pixel's left and top, in percent of the panel."""
+    row, column = frame.point_from_stored(point.row, point.column)
+    out = 100 * (column + 0.5) / frame.canvas.columns
+    return round(100 - out if right else out, 2), round(100 * (row + 0.5) / frame.canvas.rows, 2)
 
 
 def _as_displayed(values: Image, right: bool) -> Image:

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from bilatera import RESEARCH_NOTICE
 from bilatera.intake.discover import SkippedFile
 from bilatera.report import words
+from bilatera.study.combined import combined, findings
 from bilatera.study.stages import by_side, descriptions
 from bilatera.v1 import result_pb2 as pb
 
 _NOT_RUN = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE)
 
-Row = dict[str, str | float | None]
+Row = dict[str, str | int | float | None]
 
 
 def summary_rows(results: Iterable[pb.StudyResult], *, identifiers: bool) -> list[Row]:
@@ -25,8 +26,14 @@ def summary_rows(results: Iterable[pb.StudyResult], *, identifiers: bool) -> lis
 
 def summary_csv(results: Iterable[pb.StudyResult], *, identifiers: bool) -> bytes:
     rows = summary_rows(results, identifiers=identifiers)
-    cells = ([f"{one:.6f}" if isinstance(one, float) else one or "" for one in row.values()] for row in rows)
+    cells = (map(_cell, row.values()) for row in rows)
     return csv_bytes(list(rows[0]) if rows else _header([], identifiers), cells)
+
+
+def _cell(value: str | int | float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
 def clashing_columns(bundle: pb.BundleReference, stage: pb.StageDescription) -> set[str]:
@@ -40,6 +47,7 @@ def _header(stage_cells: Iterable[Row], identifiers: bool) -> list[str]:
     return [
         *("study_instance_uid", "status", "reason"),
         *dict.fromkeys(column for cells in stage_cells for column in cells),
+        *("score_left", "score_right", "flag_left", "flag_right", "findings"),
         *("priority", "study_name", "study_date", "scanner", "bundle", "folder"),
         *(("patient_id", "accession_number") if identifiers else ()),
         "notice",
@@ -51,8 +59,17 @@ def skipped_csv(files: Iterable[SkippedFile], *, identifiers: bool) -> bytes:
     return csv_bytes(("path", "reason", "notice"), rows)
 
 
+def _combined_cells(result: pb.StudyResult) -> Row:
+    """A count of no findings would read as normal, so it is left empty where neither breast has a flag."""
+    cells: Row = {}
+    for side, breast in combined(result).items():
+        cells[f"score_{words.SIDE_NAMES[side]}"] = breast.score if breast.HasField("score") else None
+        cells[f"flag_{words.SIDE_NAMES[side]}"] = words.combined_flag(breast)
+    return cells | {"findings": len(findings(result)) if cells["flag_left"] or cells["flag_right"] else None}
+
+
 def _summary_cells(result: pb.StudyResult) -> Row:
-    return {
+    return _combined_cells(result) | {
         "study_instance_uid": result.study_instance_uid,
         "status": words.status(result),
         "reason": "; ".join(filter(None, [result.reason, *result.warnings])),

@@ -1,6 +1,6 @@
 """A result's enums and flags as text, so that every output words them alike."""
 
-from bilatera.study.supersession import flagged_sides
+from bilatera.study.combined import flagged_sides
 from bilatera.v1 import result_pb2 as pb
 
 SIDE_NAMES = {pb.SIDE_LEFT: "left", pb.SIDE_RIGHT: "right"}
@@ -50,6 +50,27 @@ def flag(stage: pb.StageResult, breast: pb.BreastResult) -> str:
     if not breast.HasField("flagged"):
         return ""
     return stage.validation.finding if breast.flagged else "not flagged"
+
+
+def combined_flag(breast: pb.CombinedResult) -> str:
+    """Empty where no validated stage has read the breast."""
+    if not breast.HasField("flagged"):
+        return ""
+    return "flagged" if breast.flagged else "not flagged"
+
+
+def quadrant(finding: pb.Finding) -> str:
+    return _word(pb.Quadrant.Name(finding.quadrant), "QUADRANT_") if finding.quadrant else ""
+
+
+def finding(one: pb.Finding) -> str:
+    """Its kind, side and all that is known of its size and place."""
+    facts = [one.kind, f"{SIDE_NAMES[one.side]} breast", quadrant(one)]
+    if one.HasField("size_mm"):
+        facts.append(f"{one.size_mm:.0f} mm across")
+    if one.HasField("nipple_distance_mm"):
+        facts.append(f"{one.nipple_distance_mm:.0f} mm from the nipple")
+    return ", ".join(filter(None, facts))
 
 
 def _word(name: str, prefix: str) -> str:

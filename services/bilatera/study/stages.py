@@ -41,11 +41,3 @@ def is_benign(mark: pb.Mark) -> bool:
 def images_read(breast: pb.BreastResult) -> list[str]:
     """The ids of the images behind a score. Results of 0.3.0 name them in their maps alone."""
     return list(breast.image_ids) or [record.image_id for record in breast.maps]
-
-
-def reads_both_breasts(result: pb.StudyResult) -> bool:
-    """Whether a validated stage has read the tissue of each breast. Only then can a study be cleared."""
-    described = descriptions(result)
-    stages = [stage for stage in result.stages if described[stage.name].views != pb.STAGE_VIEWS_AXILLA]
-    left = any(stage.left.HasField("flagged") for stage in stages)
-    return left and any(stage.right.HasField("flagged") for stage in stages)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
+from bilatera.study.combined import flagged_sides
 from bilatera.study.patient import Patient
 from bilatera.v1 import result_pb2 as pb
 
@@ -33,15 +34,6 @@ class Outcome:
     @property
     def meant_for_screening(self) -> list[pb.ImageRecord]:
         return [image for image in self.images if image.use != pb.IMAGE_USE_SKIPPED]
-
-
-def flagged_sides(result: pb.StudyResult) -> set[int]:
-    return {
-        side
-        for stage in result.stages
-        for side, breast in ((pb.SIDE_LEFT, stage.left), (pb.SIDE_RIGHT, stage.right))
-        if breast.flagged
-    }
 
 
 def supersedes(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bool:

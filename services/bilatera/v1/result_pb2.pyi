@@ -62,6 +62,15 @@ class View(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     VIEW_CC: _ClassVar[View]
     VIEW_MLO: _ClassVar[View]
 
+class Quadrant(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    QUADRANT_UNSPECIFIED: _ClassVar[Quadrant]
+    QUADRANT_UPPER_OUTER: _ClassVar[Quadrant]
+    QUADRANT_UPPER_INNER: _ClassVar[Quadrant]
+    QUADRANT_LOWER_OUTER: _ClassVar[Quadrant]
+    QUADRANT_LOWER_INNER: _ClassVar[Quadrant]
+    QUADRANT_CENTRAL: _ClassVar[Quadrant]
+
 class ImageUse(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     IMAGE_USE_UNSPECIFIED: _ClassVar[ImageUse]
@@ -99,13 +108,19 @@ SIDE_RIGHT: Side
 VIEW_UNSPECIFIED: View
 VIEW_CC: View
 VIEW_MLO: View
+QUADRANT_UNSPECIFIED: Quadrant
+QUADRANT_UPPER_OUTER: Quadrant
+QUADRANT_UPPER_INNER: Quadrant
+QUADRANT_LOWER_OUTER: Quadrant
+QUADRANT_LOWER_INNER: Quadrant
+QUADRANT_CENTRAL: Quadrant
 IMAGE_USE_UNSPECIFIED: ImageUse
 IMAGE_USE_USED: ImageUse
 IMAGE_USE_SKIPPED: ImageUse
 IMAGE_USE_REFUSED: ImageUse
 
 class StudyResult(_message.Message):
-    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal", "priority", "warnings", "folder")
+    __slots__ = ("format_version", "notice", "study_instance_uid", "status", "reason", "study_date", "scanner", "study_name", "identifiers", "bundle", "software_version", "input_digest", "images", "stages", "notes", "refusal", "priority", "warnings", "folder", "left", "right", "findings")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +140,9 @@ class StudyResult(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    RIGHT_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     notice: str
     study_instance_uid: str
@@ -144,7 +162,50 @@ class StudyResult(_message.Message):
     priority: float
     warnings: _containers.RepeatedScalarFieldContainer[str]
     folder: str
-    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., priority: _Optional[float] = ..., warnings: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ...) -> None: ...
+    left: CombinedResult
+    right: CombinedResult
+    findings: _containers.RepeatedCompositeFieldContainer[Finding]
+    def __init__(self, format_version: _Optional[int] = ..., notice: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., status: _Optional[_Union[StudyStatus, str]] = ..., reason: _Optional[str] = ..., study_date: _Optional[str] = ..., scanner: _Optional[str] = ..., study_name: _Optional[str] = ..., identifiers: _Optional[_Union[Identifiers, _Mapping]] = ..., bundle: _Optional[_Union[BundleReference, _Mapping]] = ..., software_version: _Optional[str] = ..., input_digest: _Optional[str] = ..., images: _Optional[_Iterable[_Union[ImageRecord, _Mapping]]] = ..., stages: _Optional[_Iterable[_Union[StageResult, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., priority: _Optional[float] = ..., warnings: _Optional[_Iterable[str]] = ..., folder: _Optional[str] = ..., left: _Optional[_Union[CombinedResult, _Mapping]] = ..., right: _Optional[_Union[CombinedResult, _Mapping]] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ...) -> None: ...
+
+class CombinedResult(_message.Message):
+    __slots__ = ("score", "flagged")
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    FLAGGED_FIELD_NUMBER: _ClassVar[int]
+    score: float
+    flagged: bool
+    def __init__(self, score: _Optional[float] = ..., flagged: _Optional[bool] = ...) -> None: ...
+
+class Finding(_message.Message):
+    __slots__ = ("kind", "side", "score", "size_mm", "locations", "nipple_distance_mm", "quadrant", "stages")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SIDE_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_MM_FIELD_NUMBER: _ClassVar[int]
+    LOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    NIPPLE_DISTANCE_MM_FIELD_NUMBER: _ClassVar[int]
+    QUADRANT_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    side: Side
+    score: float
+    size_mm: float
+    locations: _containers.RepeatedCompositeFieldContainer[Location]
+    nipple_distance_mm: float
+    quadrant: Quadrant
+    stages: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[str] = ..., side: _Optional[_Union[Side, str]] = ..., score: _Optional[float] = ..., size_mm: _Optional[float] = ..., locations: _Optional[_Iterable[_Union[Location, _Mapping]]] = ..., nipple_distance_mm: _Optional[float] = ..., quadrant: _Optional[_Union[Quadrant, str]] = ..., stages: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Location(_message.Message):
+    __slots__ = ("image_id", "row", "column", "outline")
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    ROW_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    OUTLINE_FIELD_NUMBER: _ClassVar[int]
+    image_id: str
+    row: float
+    column: float
+    outline: _containers.RepeatedCompositeFieldContainer[Point]
+    def __init__(self, image_id: _Optional[str] = ..., row: _Optional[float] = ..., column: _Optional[float] = ..., outline: _Optional[_Iterable[_Union[Point, _Mapping]]] = ...) -> None: ...
 
 class Identifiers(_message.Message):
     __slots__ = ("patient_id", "accession_number")
@@ -269,20 +330,22 @@ class StageResult(_message.Message):
     def __init__(self, name: _Optional[str] = ..., left: _Optional[_Union[BreastResult, _Mapping]] = ..., right: _Optional[_Union[BreastResult, _Mapping]] = ..., validation: _Optional[_Union[Validation, _Mapping]] = ...) -> None: ...
 
 class Validation(_message.Message):
-    __slots__ = ("finding", "threshold", "auc", "auc_low", "auc_high", "population")
+    __slots__ = ("finding", "threshold", "auc", "auc_low", "auc_high", "population", "weight")
     FINDING_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     AUC_FIELD_NUMBER: _ClassVar[int]
     AUC_LOW_FIELD_NUMBER: _ClassVar[int]
     AUC_HIGH_FIELD_NUMBER: _ClassVar[int]
     POPULATION_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
     finding: str
     threshold: float
     auc: float
     auc_low: float
     auc_high: float
     population: str
-    def __init__(self, finding: _Optional[str] = ..., threshold: _Optional[float] = ..., auc: _Optional[float] = ..., auc_low: _Optional[float] = ..., auc_high: _Optional[float] = ..., population: _Optional[str] = ...) -> None: ...
+    weight: float
+    def __init__(self, finding: _Optional[str] = ..., threshold: _Optional[float] = ..., auc: _Optional[float] = ..., auc_low: _Optional[float] = ..., auc_high: _Optional[float] = ..., population: _Optional[str] = ..., weight: _Optional[float] = ...) -> None: ...
 
 class BreastResult(_message.Message):
     __slots__ = ("standing", "score", "flagged", "reason", "maps", "marks", "image_ids", "category", "values")

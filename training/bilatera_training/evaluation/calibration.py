@@ -11,8 +11,9 @@ from sklearn.linear_model import LogisticRegression
 
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.bundled_stage import BundledStage
-from bilatera.inference.manifest import Calibration, Validation, logit
+from bilatera.inference.manifest import Calibration, Validation
 from bilatera.stages.common.stage import Scope
+from bilatera.study.combined import logit
 from bilatera_training.data.manifest import Example, Label, Nodes, by_woman
 from bilatera_training.evaluation.statistics import Case, Sample
 

@@ -9,8 +9,9 @@ from numpy.random import Generator
 from torch import Tensor
 
 from bilatera.errors import InputError
-from bilatera.imaging.axilla import axilla, nipple
+from bilatera.imaging.axilla import axilla
 from bilatera.imaging.frame import Canvas, Frame
+from bilatera.imaging.nipple import front_of_breast
 from bilatera.imaging.types import Image, Mask, View
 from bilatera.stages.lymph_node import BENIGN_NODE, SUSPICIOUS_NODE, TISSUE
 from bilatera_training.data.augment import Augmentation, blurred, crop, pick, random_point
@@ -109,7 +110,9 @@ class NodeRecipe(Recipe[NodePreset]):
             drawn.append(node)
         frame, plain = augmentation.apply(frame, rng), augmentation.apply(plain, rng)
         detail = np.square(plain.pixels - blurred(plain.pixels, 3 / plain.canvas.spacing_mm)) * region
-        elsewhere = nipple(plain) if rng.random() < 0.3 else random_point(plain.mask, rng)
+        elsewhere = (
+            front_of_breast(plain.mask, View.MLO) if rng.random() < 0.3 else random_point(plain.mask, rng)
+        )
         sure = [node[1:3] for node in real if node.kind is not BoxKind.UNSURE]
         centres = [pick(sure, rng) if sure else elsewhere, random_point(detail + 1e-9 * plain.mask, rng)]
         unlabelled = region & (example.node_boxes is None)

@@ -13,6 +13,8 @@ from bilatera.report.dicom import concepts, statements
 from bilatera.report.dicom.instance import Subject, item, new_document, reference
 from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
+from bilatera.study.combined import findings, flagged_sides
+from bilatera.study.stages import descriptions
 from bilatera.v1 import result_pb2 as pb
 
 _DCM = codes.DCM
@@ -20,6 +22,7 @@ _CONTAINS, _PROPERTIES, _MODIFIER = "CONTAINS", "HAS PROPERTIES", "HAS CONCEPT M
 _INFERRED, _ACQUISITION = "INFERRED FROM", "HAS ACQ CONTEXT"
 # The image library is the root's second item, and all else points into it.
 _LIBRARY = (1, 2)
+_PRESENT = _DCM.PresentationRequiredRenderingDeviceIsExpectedToPresent
 
 
 def cad_sr(subject: Subject) -> Dataset:
@@ -56,9 +59,10 @@ def _library(subject: Subject) -> Iterator[Dataset]:
 
 
 def _summary(subject: Subject) -> Dataset:
-    """The overall impression (TID 4001), with an individual impression for each flag."""
+    """The overall impression (TID 4001), with an individual impression for each finding."""
     result, verdicts = subject.result, statements.verdicts(subject.result)
-    flagged = [verdict for verdict in verdicts if verdict.breast.flagged]
+    flagged, found = flagged_sides(result), findings(result)
+    unplaced = sorted(flagged - {finding.side for finding in found})
     if statements.is_complete(result):
         outcomes = _DCM.AllAlgorithmsSucceededWithoutFindings, _DCM.AllAlgorithmsSucceededWithFindings
     elif any(verdict.succeeded for verdict in verdicts):
@@ -69,45 +73,49 @@ def _summary(subject: Subject) -> Dataset:
     details = [
         _text(_PROPERTIES, _DCM.ImpressionDescription, impression),
         *_algorithm(_PROPERTIES, result, "Bilatera"),
-        *(_impression(subject, verdict) for verdict in flagged),
+        *(
+            _impression(
+                result, statements.finding_sentence(number, one), _single_image_findings(subject, one)
+            )
+            for number, one in enumerate(found, 1)
+        ),
+        *(_impression(result, statements.combined_sentences(result)[side]) for side in unplaced),
     ]
     return _code(_CONTAINS, _DCM.CADProcessingAndFindingsSummary, outcomes[bool(flagged)], details)
 
 
-def _impression(subject: Subject, verdict: Verdict) -> Dataset:
-    """One flag's impression (TID 4003), with a single image finding (TID 4006) for each mark."""
-    name, intent = verdict.algorithm, _DCM.PresentationRequiredRenderingDeviceIsExpectedToPresent
-    findings = [
-        _code(
-            _CONTAINS,
-            _DCM.SingleImageFinding,
-            concepts.finding(verdict.stage),
-            [
-                _code(_MODIFIER, _DCM.RenderingIntent, intent),
-                *_algorithm(_PROPERTIES, subject.result, name),
-                *_geometry(subject, image, mark),
-            ],
-        )
-        for mark in verdict.marks
-        if (image := subject.image(mark.image_id))
-    ]
+def _impression(result: pb.StudyResult, sentence: str, children: Iterable[Dataset] = ()) -> Dataset:
+    """An individual impression (TID 4003): of one finding, or of a flag that has none."""
     return _container(
         _INFERRED,
         _DCM.IndividualImpressionRecommendation,
         [
-            _code(_MODIFIER, _DCM.RenderingIntent, intent),
-            _text(_CONTAINS, _DCM.ImpressionDescription, f"{verdict.title}: {verdict.finding}."),
-            *_algorithm(_CONTAINS, subject.result, name),
-            *findings,
+            _code(_MODIFIER, _DCM.RenderingIntent, _PRESENT),
+            _text(_CONTAINS, _DCM.ImpressionDescription, sentence),
+            *_algorithm(_CONTAINS, result, "Bilatera"),
+            *children,
         ],
     )
 
 
-def _geometry(subject: Subject, image: Dataset, mark: pb.Mark) -> Iterator[Dataset]:
-    """Yield a mark's centre and, if it has one, its outline (TID 4021)."""
+def _single_image_findings(subject: Subject, finding: pb.Finding) -> Iterator[Dataset]:
+    """Yield a single image finding (TID 4006) for each of a finding's locations."""
+    stage = descriptions(subject.result)[finding.stages[0]]
+    for location in finding.locations:
+        if image := subject.image(location.image_id):
+            details = [
+                _code(_MODIFIER, _DCM.RenderingIntent, _PRESENT),
+                *_algorithm(_PROPERTIES, subject.result, statements.algorithm(stage)),
+                *_geometry(subject, image, location),
+            ]
+            yield _code(_CONTAINS, _DCM.SingleImageFinding, concepts.finding(stage), details)
+
+
+def _geometry(subject: Subject, image: Dataset, location: pb.Location) -> Iterator[Dataset]:
+    """Yield a location's centre and, if it has one, its outline (TID 4021)."""
     shapes = (
-        (_DCM.Center, "POINT", [concepts.point(mark)]),
-        (_DCM.Outline, "POLYLINE", concepts.outline(mark)),
+        (_DCM.Center, "POINT", [concepts.point(location)]),
+        (_DCM.Outline, "POLYLINE", concepts.outline(location)),
     )
     for name, kind, points in shapes:
         if points:
@@ -118,10 +126,11 @@ def _geometry(subject: Subject, image: Dataset, mark: pb.Mark) -> Iterator[Datas
 def _detections(subject: Subject) -> Dataset:
     """List the validated stages' detections (TID 4015). The template knows only success and failure.
 
-    Where no stage is validated, all are listed as failed, so that the study cannot be taken for normal.
+    Where no stage is validated, all are listed as failed, so that the study cannot be taken for normal. A
+    supporting stage that could not run was not attempted, and only the impression names it.
     """
     result, verdicts = subject.result, statements.verdicts(subject.result)
-    verdicts = [verdict for verdict in verdicts if verdict.validation.finding] or verdicts
+    verdicts = [verdict for verdict in verdicts if verdict.leads or verdict.succeeded] or verdicts
     succeeded: list[Dataset] = []
     failed: list[Dataset] = []
     for verdict in verdicts:
@@ -145,7 +154,7 @@ def _detections(subject: Subject) -> Dataset:
 def _detection(subject: Subject, verdict: Verdict, remark: str, images: list[Dataset]) -> Dataset:
     """One detection performed (TID 4017). It must name images, even where the stage could read none."""
     details = [
-        *_algorithm(_PROPERTIES, subject.result, verdict.algorithm),
+        *_algorithm(_PROPERTIES, subject.result, statements.algorithm(verdict.stage)),
         _text(_PROPERTIES, _DCM.AlgorithmParameters, remark),
         *(_pointer(_PROPERTIES, subject, image) for image in images or subject.images.values()),
     ]

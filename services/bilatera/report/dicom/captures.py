@@ -14,11 +14,13 @@ from pydicom.uid import SecondaryCaptureImageStorage
 from bilatera import RESEARCH_NOTICE
 from bilatera.dicom.dataset import text
 from bilatera.imaging.types import Image
+from bilatera.report import words
 from bilatera.report.dicom import statements
 from bilatera.report.dicom.instance import Subject, item, new_instance, reference
 from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
 from bilatera.report.panels import stage_colours
+from bilatera.study.combined import combined, findings
 from bilatera.v1 import result_pb2 as pb
 
 Picture = NDArray[np.uint8]
@@ -32,14 +34,15 @@ _RING_MM = 12
 def captures(
     subject: Subject, read_map: Callable[[str], bytes], read_image: Callable[[pb.ImageRecord], Image]
 ) -> Iterator[tuple[str, Dataset]]:
-    """By name: the summary, then each image that a validated stage has mapped, at its stored size."""
+    """By name: the summary, then each image with a validated map or a finding, at its stored size."""
     summary = _capture(subject, 1, _summary_page(subject))
     summary.update(item(ImageLaterality="B", BurnedInAnnotation="NO"))
     yield "summary", summary
-    validated = [verdict for verdict in statements.verdicts(subject.result) if verdict.succeeded]
+    # The maps of every supporting stage together would colour most of a normal breast.
+    shown = [v for v in statements.verdicts(subject.result) if v.succeeded and (v.leads or v.breast.flagged)]
     for number, record in enumerate(subject.result.images, 2):
-        maps = [(v, entry.file) for v in validated for entry in v.breast.maps if entry.image_id == record.id]
-        if maps:
+        maps = [(v, entry.file) for v in shown for entry in v.breast.maps if entry.image_id == record.id]
+        if maps or _locations(subject, record):
             picture = _grey(read_image(record))
             for verdict, name in maps:
                 _tint(picture, read_map(name), stage_colours(subject.result)[verdict.stage.name])
@@ -50,6 +53,16 @@ def captures(
                 overlay.SourceImageSequence[0].SpatialLocationsPreserved = "YES"
                 overlay.PatientOrientation = text(source, "PatientOrientation")
             yield f"overlay-{record.id}", overlay
+
+
+def _locations(subject: Subject, record: pb.ImageRecord) -> list[tuple[int, str, pb.Location]]:
+    """The number, the surest stage and the location of each finding in one image."""
+    return [
+        (number, finding.stages[0], location)
+        for number, finding in enumerate(findings(subject.result), 1)
+        for location in finding.locations
+        if location.image_id == record.id
+    ]
 
 
 def _capture(subject: Subject, number: int, picture: Picture) -> Dataset:
@@ -100,31 +113,31 @@ def _tint(picture: Picture, png: bytes, colour: tuple[int, int, int]) -> None:
 def _annotated(
     picture: Picture, subject: Subject, record: pb.ImageRecord, verdicts: list[Verdict]
 ) -> Picture:
-    """Rings on the marks, and a legend in the lower corner that is clear of the breast."""
+    """Outlines or rings on the findings, and a legend in the lower corner that is clear of the breast."""
     rows, columns = picture.shape[:2]
     on_right = picture[:, : columns // 2].mean() > picture[:, columns // 2 :].mean()
     page = PIL.Image.fromarray(picture)
     draw, size = ImageDraw.Draw(page), max(9, columns // 56)
     down, across = _RING_MM / record.row_spacing_mm, _RING_MM / record.column_spacing_mm
     colours = stage_colours(subject.result)
-    for verdict in verdicts:
-        for mark in verdict.marks:
-            colour, width = colours[verdict.stage.name], max(2, size // 8)
-            if mark.image_id == record.id and mark.outline:
-                draw.polygon(
-                    [(point.column, point.row) for point in mark.outline], outline=colour, width=width
-                )
-            elif mark.image_id == record.id:
-                box = (mark.column - across, mark.row - down, mark.column + across, mark.row + down)
-                draw.ellipse(box, outline=colour, width=width)
+    font, width = ImageFont.load_default(size), max(2, size // 8)
+    for number, stage, place in _locations(subject, record):
+        if place.outline:
+            corners = [(point.column, point.row) for point in place.outline]
+            draw.polygon(corners, outline=colours[stage], width=width)
+        else:
+            box = (place.column - across, place.row - down, place.column + across, place.row + down)
+            draw.ellipse(box, outline=colours[stage], width=width)
+        below = max((point.row for point in place.outline), default=place.row + down)
+        draw.text((place.column, below), str(number), _WHITE, font, "ma", stroke_width=1, stroke_fill="black")
+    breast = combined(subject.result)[record.side]
     legend = [
-        (record.id, _WHITE),
+        (f"{record.id}: {'FLAGGED' if breast.flagged else words.combined_flag(breast) or 'no call'}", _WHITE),
         *((f"{v.title}: {v.finding.partition(' (')[0]}", colours[v.stage.name]) for v in verdicts),
         (statements.provenance(subject.result), _WHITE),
         (RESEARCH_NOTICE, _YELLOW),
     ]
-    font = ImageFont.load_default(size)
     for index, (line, colour) in enumerate(legend):
-        place = (columns - size if on_right else size, rows - 1.3 * size * (len(legend) - index + 0.5))
-        draw.text(place, line, colour, font, "ra" if on_right else "la", stroke_width=1, stroke_fill="black")
+        at = (columns - size if on_right else size, rows - 1.3 * size * (len(legend) - index + 0.5))
+        draw.text(at, line, colour, font, "ra" if on_right else "la", stroke_width=1, stroke_fill="black")
     return np.asarray(page)

@@ -18,11 +18,11 @@ def finding(stage: pb.StageDescription) -> Code:
     return Code(stage.code.value, stage.code.scheme, stage.code.meaning)
 
 
-def point(mark: pb.Mark | pb.Point) -> list[float]:
+def point(place: pb.Location | pb.Point) -> list[float]:
     """A place for a SCOORD: the column first, counted from the first pixel's corner (PS3.3 C.18.6)."""
-    return [mark.column + 0.5, mark.row + 0.5]
+    return [place.column + 0.5, place.row + 0.5]
 
 
-def outline(mark: pb.Mark) -> list[list[float]]:
-    """A mark's outline as a closed POLYLINE, which ends at its first point. Empty if it has none."""
-    return [point(corner) for corner in (*mark.outline, *mark.outline[:1])]
+def outline(location: pb.Location) -> list[list[float]]:
+    """An outline as a closed POLYLINE, which ends at its first point. Empty if there is none."""
+    return [point(corner) for corner in (*location.outline, *location.outline[:1])]

@@ -15,10 +15,13 @@ from bilatera.report.dicom import concepts, statements
 from bilatera.report.dicom.instance import Subject, item, new_document
 from bilatera.report.dicom.revision import Kind
 from bilatera.report.dicom.statements import Verdict
+from bilatera.study.combined import combined, findings
+from bilatera.study.stages import descriptions
 from bilatera.study.study import derived_uid
 from bilatera.v1 import result_pb2 as pb
 
 _SCHEME = "99BILATERA"
+_FROM_NIPPLE = codes.DCM.DistanceFromNipple
 _LATERALITIES = {
     pb.SIDE_LEFT: codes.SCT.Left,
     pb.SIDE_RIGHT: codes.SCT.Right,
@@ -34,7 +37,9 @@ def measurement_report(subject: Subject) -> Dataset:
         ),
         procedure_reported=codes.SCT.Mammography,
         imaging_measurements=[
-            group for verdict in statements.verdicts(subject.result) for group in _groups(subject, verdict)
+            *_combined_groups(subject),
+            *(_stage_group(subject, verdict) for verdict in statements.verdicts(subject.result)),
+            *_finding_groups(subject),
         ],
     )
     comments = sr.ContainerContentItem(
@@ -56,17 +61,25 @@ def measurement_report(subject: Subject) -> Dataset:
     return report
 
 
-def _groups(
-    subject: Subject, verdict: Verdict
-) -> Iterator[sr.MeasurementsAndQualitativeEvaluations | sr.PlanarROIMeasurementsAndQualitativeEvaluations]:
-    """Yield a measurement group for the breast (TID 1501), then one for each mark (TID 1410)."""
-    breast, result = verdict.breast, subject.result
-    algorithm = sr.AlgorithmIdentification(
-        verdict.algorithm,
-        result.software_version,
-        parameters=[f"Bundle {statements.bundle_name(result)}", RESEARCH_NOTICE],
-    )
-    site = [sr.FindingSite(codes.SCT.Breast, laterality=_LATERALITIES[verdict.side])]
+def _combined_groups(subject: Subject) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
+    """Yield a measurement group (TID 1501) for each breast that has a combined score."""
+    for side, breast in combined(subject.result).items():
+        if breast.HasField("score"):
+            title = f"Combined, {words.SIDE_NAMES[side]} breast"
+            yield sr.MeasurementsAndQualitativeEvaluations(
+                sr.TrackingIdentifier(subject.uid("combined", side), title),
+                algorithm_id=_algorithm(subject.result, "Bilatera"),
+                finding_sites=_site(side),
+                measurements=[sr.Measurement(_term("combined score"), breast.score, codes.UCUM.NoUnits)],
+                qualitative_evaluations=[
+                    sr.QualitativeEvaluation(_term("combined call"), _term(words.combined_flag(breast)))
+                ],
+            )
+
+
+def _stage_group(subject: Subject, verdict: Verdict) -> sr.MeasurementsAndQualitativeEvaluations:
+    """A measurement group (TID 1501) for what one stage made of one breast."""
+    breast = verdict.breast
     flag = "flagged" if breast.flagged else "not flagged"
     prediction = flag if verdict.succeeded else words.standing(breast)
     score = _term("score") if verdict.succeeded else _term("raw score", "Unvalidated score")
@@ -78,10 +91,10 @@ def _groups(
         evaluations.append(
             sr.QualitativeEvaluation(_term("category"), _term(breast.category, breast.category))
         )
-    yield sr.MeasurementsAndQualitativeEvaluations(
+    return sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(subject.uid(verdict.title), verdict.title),
-        algorithm_id=algorithm,
-        finding_sites=site,
+        algorithm_id=_algorithm(subject.result, statements.algorithm(verdict.stage)),
+        finding_sites=_site(verdict.side),
         measurements=measurements,
         qualitative_evaluations=evaluations,
         source_images=[
@@ -89,20 +102,41 @@ def _groups(
             for image in subject.images_of(verdict)
         ],
     )
-    for number, mark in enumerate(verdict.marks, 1):
-        if image := subject.image(mark.image_id):
-            yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-                sr.TrackingIdentifier(subject.uid(verdict.title, number), f"{verdict.title}, mark {number}"),
-                referenced_region=sr.ImageRegion(
-                    "POLYLINE" if mark.outline else "POINT",
-                    np.array(concepts.outline(mark) or [concepts.point(mark)]),
-                    sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID),
-                ),
-                finding_type=concepts.finding(verdict.stage),
-                algorithm_id=algorithm,
-                finding_sites=site,
-                measurements=[sr.Measurement(_term("map value"), mark.score, codes.UCUM.NoUnits)],
-            )
+
+
+def _finding_groups(subject: Subject) -> Iterator[sr.PlanarROIMeasurementsAndQualitativeEvaluations]:
+    """Yield a planar region (TID 1410) for each location. Those of one finding share a tracking UID."""
+    for number, finding in enumerate(findings(subject.result), 1):
+        stage = descriptions(subject.result)[finding.stages[0]]
+        measurements = [sr.Measurement(_term("finding score"), finding.score, codes.UCUM.NoUnits)]
+        if finding.HasField("size_mm"):
+            measurements.append(sr.Measurement(codes.SCT.LongAxis, finding.size_mm, codes.UCUM.Millimeter))
+        if finding.HasField("nipple_distance_mm"):
+            distance_mm = finding.nipple_distance_mm
+            measurements.append(sr.Measurement(_FROM_NIPPLE, distance_mm, codes.UCUM.Millimeter))
+        for location in finding.locations:
+            if image := subject.image(location.image_id):
+                yield sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+                    sr.TrackingIdentifier(subject.uid("finding", number), f"Finding {number}"),
+                    referenced_region=sr.ImageRegion(
+                        "POLYLINE" if location.outline else "POINT",
+                        np.array(concepts.outline(location) or [concepts.point(location)]),
+                        sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID),
+                    ),
+                    finding_type=concepts.finding(stage),
+                    algorithm_id=_algorithm(subject.result, statements.algorithm(stage)),
+                    finding_sites=_site(finding.side),
+                    measurements=measurements,
+                )
+
+
+def _algorithm(result: pb.StudyResult, name: str) -> sr.AlgorithmIdentification:
+    parameters = [f"Bundle {statements.bundle_name(result)}", RESEARCH_NOTICE]
+    return sr.AlgorithmIdentification(name, result.software_version, parameters=parameters)
+
+
+def _site(side: pb.Side) -> list[sr.FindingSite]:
+    return [sr.FindingSite(codes.SCT.Breast, laterality=_LATERALITIES[side])]
 
 
 def _term(name: str, meaning: str = "") -> Code:

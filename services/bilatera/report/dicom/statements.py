@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from bilatera import RESEARCH_NOTICE
 from bilatera.report import words
 from bilatera.report.dicom.revision import Kind, Revision
-from bilatera.study.stages import by_side, descriptions, is_benign, reads_both_breasts
+from bilatera.study.combined import combined, findings, flagged_sides, leading_stages, reads_both_breasts
+from bilatera.study.stages import by_side, descriptions
 from bilatera.v1 import result_pb2 as pb
 
 _NOT_NORMAL = "This is not a normal result."
@@ -20,25 +21,17 @@ class Verdict:
     """Unspecified for a stage that scores the whole study."""
     breast: pb.BreastResult
     validation: pb.Validation
+    leads: bool
+    """Whether the study is incomplete without it."""
 
     @property
     def succeeded(self) -> bool:
         return self.breast.standing == pb.STANDING_VALIDATED
 
     @property
-    def marks(self) -> list[pb.Mark]:
-        """Only the suspicious marks of a flagged breast, since a viewer shows any mark as a finding."""
-        found = self.breast.marks if self.succeeded and self.breast.flagged else ()
-        return [mark for mark in found if not is_benign(mark)]
-
-    @property
     def title(self) -> str:
         subject = f"{words.SIDE_NAMES[self.side]} breast" if self.side else "whole study"
         return plain(f"{self.stage.title}, {subject}")
-
-    @property
-    def algorithm(self) -> str:
-        return f"Bilatera {self.stage.name}"
 
     @property
     def finding(self) -> str:
@@ -49,9 +42,12 @@ class Verdict:
         if not self.succeeded:
             return f"unvalidated, so no call is made (score {self.breast.score:.3f})"
         prediction = f"FLAGGED for {self.validation.finding}" if self.breast.flagged else "not flagged"
-        return plain(
-            f"{prediction} (score {self.breast.score:.3f}, threshold {self.validation.threshold:.3f})"
-        )
+        threshold = f"{'threshold' if self.leads else 'supports from'} {self.validation.threshold:.3f}"
+        return plain(f"{prediction} (score {self.breast.score:.3f}, {threshold})")
+
+
+def algorithm(stage: pb.StageDescription) -> str:
+    return f"Bilatera {stage.name}"
 
 
 def verdicts(result: pb.StudyResult) -> list[Verdict]:
@@ -59,8 +55,9 @@ def verdicts(result: pb.StudyResult) -> list[Verdict]:
     unread = pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason="the study was not screened")
     described = descriptions(result)
     stages = result.stages or [pb.StageResult(name=name, left=unread, right=unread) for name in described]
+    leading = [stage.name for stage in leading_stages(result)]
     return [
-        Verdict(described[stage.name], side, breast, stage.validation)
+        Verdict(described[stage.name], side, breast, stage.validation, stage.name in leading)
         for stage in stages
         for side, breast in by_side(described[stage.name], stage)
     ]
@@ -70,7 +67,7 @@ def series_label(result: pb.StudyResult) -> str:
     """The outcome in a word or two, for SeriesDescription."""
     if not result.stages:
         return "NOT SCREENED"
-    if any(verdict.breast.flagged for verdict in verdicts(result)):
+    if flagged_sides(result):
         return "FLAGGED"
     if not any(verdict.succeeded for verdict in verdicts(result)):
         return "no call"
@@ -83,7 +80,7 @@ def is_complete(result: pb.StudyResult) -> bool:
 
 
 def headline(result: pb.StudyResult) -> str:
-    flagged = "; ".join(verdict.title for verdict in verdicts(result) if verdict.breast.flagged)
+    flagged = " and ".join(f"{words.SIDE_NAMES[side]} breast" for side in sorted(flagged_sides(result)))
     sentence = {
         "NOT SCREENED": f"NOT SCREENED ({words.status(result)}): {result.reason}. {_NOT_NORMAL}",
         "FLAGGED": f"FLAGGED: {flagged}.",
@@ -93,6 +90,21 @@ def headline(result: pb.StudyResult) -> str:
     }[series_label(result)]
     partial = f" Partial: {result.reason}." if result.status == pb.STUDY_STATUS_PARTIAL else ""
     return plain(sentence + partial)
+
+
+def combined_sentences(result: pb.StudyResult) -> dict[pb.Side, str]:
+    """A sentence for each breast that has a combined score."""
+    return {
+        side: f"Combined, {words.SIDE_NAMES[side]} breast: {'FLAGGED' if breast.flagged else 'not flagged'} "
+        f"(score {breast.score if breast.flagged else min(breast.score, 0.499):.3f}, threshold 0.500)."
+        for side, breast in combined(result).items()
+        if breast.HasField("score")
+    }
+
+
+def finding_sentence(number: int, finding: pb.Finding) -> str:
+    views = ", ".join(location.image_id for location in finding.locations)
+    return plain(f"Finding {number}: {words.finding(finding)} (score {finding.score:.3f}; in {views}).")
 
 
 def remarks(result: pb.StudyResult, revision: Revision) -> list[str]:
@@ -117,6 +129,8 @@ def paragraphs(result: pb.StudyResult, revision: Revision) -> list[str]:
     return [
         RESEARCH_NOTICE,
         headline(result),
+        *combined_sentences(result).values(),
+        *(finding_sentence(number, finding) for number, finding in enumerate(findings(result), 1)),
         *(f"{verdict.title}: {verdict.finding}." for verdict in verdicts(result) if result.stages),
         *remarks(result, revision),
         provenance(result),

@@ -1,4 +1,4 @@
-"""Marks at the peaks of a stage's maps."""
+"""Marks at the peaks of a stage's maps, and their outlines."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from bilatera.imaging.frame import scaling
+from bilatera.imaging.outline import outline_at
 from bilatera.study.screening import Layer
 from bilatera.v1 import result_pb2 as pb
 
@@ -32,6 +33,14 @@ def local_peaks(layer: Layer, most: int) -> list[pb.Mark]:
         marks.append(_mark(layer, row, column))
         cv2.circle(tops, (column, row), round(_PEAKS_APART_MM / layer.frame.canvas.spacing_mm), (0,), -1)
     return marks
+
+
+def draw_outline(mark: pb.Mark, layer: Layer) -> None:
+    """Give a peak of this map the outline of what lies under it."""
+    frame = layer.frame
+    for corner in outline_at(layer.values, frame, *frame.point_from_stored(mark.row, mark.column)):
+        row, column = np.clip(frame.point_to_stored(*corner), 0, np.subtract(frame.stored_shape, 1))
+        mark.outline.add(row=round(row, 1), column=round(column, 1))
 
 
 def _peak(layer: Layer) -> pb.Mark:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cv2
 import numpy as np
@@ -28,6 +28,8 @@ class ModelLayout(BaseModel):
     outputs: dict[str, tuple[int, ...]]
     cell: Annotated[int, Field(gt=0)] | None = None
     """Set where the model takes any part of its canvas, in squares of this many pixels."""
+    pool: Literal["mean", "odds"] = "mean"
+    """How views make a breast's score where its stage has a choice: by `pooled`, or by `pooled_odds`."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a stage returns."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -10,6 +11,7 @@ import numpy as np
 from bilatera.imaging.frame import Frame
 from bilatera.imaging.types import Image, Side
 from bilatera.stages.common.models import Tensors
+from bilatera.study.combined import expit, logit
 from bilatera.study.screening import Layer
 from bilatera.study.views import Mammogram, ViewChoice
 from bilatera.v1 import result_pb2 as pb
@@ -67,8 +69,23 @@ def pooled(scores: Mapping[Mammogram, float], pool: Callable[[Iterable[float]], 
     return pool([max(score for m, score in scores.items() if m.view is view) for view in views])
 
 
+def pooled_odds(scores: Mapping[Mammogram, float]) -> float:
+    """One breast's score from the square roots of its images' odds: their mean by view, then over views.
+
+    What is plain in one view keeps a quarter of its odds however clear the other is, and what shows in both
+    counts for more. The highest score would flag more normal breasts with each view, and the mean fewer.
+    """
+    roots = {mammogram: math.exp(logit(score) / 2) for mammogram, score in scores.items()}
+    views = sorted({mammogram.view for mammogram in scores})
+    return expit(2 * math.log(fmean(fmean(r for m, r in roots.items() if m.view is view) for view in views)))
+
+
 def map_readings(
-    stage: str, choice: ViewChoice, frames: Mapping[Mammogram, Frame], outputs: Sequence[Tensors]
+    stage: str,
+    choice: ViewChoice,
+    frames: Mapping[Mammogram, Frame],
+    outputs: Sequence[Tensors],
+    pool: Callable[[Mapping[Mammogram, float]], float] = pooled,
 ) -> dict[Side, Reading]:
     """Each side's reading, from a model's `score` and `map` for each frame."""
     found = dict(zip(frames, outputs, strict=True))
@@ -76,7 +93,7 @@ def map_readings(
     for side in Side:
         if own := [m for m in frames if m.side is side]:
             readings[side] = Reading(
-                pooled({m: found[m]["score"].item() for m in own}),
+                pool({m: found[m]["score"].item() for m in own}),
                 [
                     Layer(stage, choice.ids[m], on_breast(found[m]["map"][0], frames[m]), frames[m])
                     for m in own
