@@ -13,10 +13,11 @@ from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.editing import selected
 from bilatera_training.audit.artifacts import Survey
-from bilatera_training.audit.gate import gate, simulator_checks, stage_checks
+from bilatera_training.audit.gate import gate, processing_checks, simulator_checks, stage_checks
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.kspace import KspacePreset, kspace_study
 from bilatera_training.audit.prevalence import read_annotations
+from bilatera_training.audit.processing import OTHER_PROCESSING, with_other_processing
 from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
 from bilatera_training.audit.switches import Insertion
 from bilatera_training.data.manifest import Split, read_manifest, write_manifest
@@ -96,25 +97,40 @@ def test_the_gate_fails_a_switch_from_outside_and_a_stage_that_was_not_checked(m
         return Insertion(np.zeros(100), 1.0 * (np.arange(100) < switches)[None], 0.5, np.arange(100))
 
     bundle = Bundle.load()
-    insertions = {(stage, kind): insertion(2 * kind.inside) for stage in bundle.stages for kind in Shortcut}
+    stages = ["combined", *bundle.stages]
+    insertions = {(stage, kind): insertion(2 * kind.inside) for stage in stages for kind in Shortcut}
+    insertions["combined", OTHER_PROCESSING] = insertion(4)
     simulation = dict.fromkeys([*POWER, SSIM_GAIN], Estimate(value=0.9)) | {L1_GAIN: Estimate(value=-0.01)}
 
     def failed():
         found = Survey({read_manifest(manifest)[0]: set()}, [])
-        rows = gate(stage_checks(bundle, insertions), simulator_checks(found, simulation)).rows
+        checks = (check(bundle, insertions) for check in (processing_checks, stage_checks))
+        rows = gate(*checks, simulator_checks(found, simulation)).rows
         return [row["check"] for row in rows if not row["passed"]]
 
     assert not failed()
     insertions |= {("occult", Shortcut.FRAME): insertion(1), ("anomaly", Shortcut.CLIP): insertion(3)}
     del insertions["lesion", Shortcut.CLIP]
-    assert [check.partition(":")[0] for check in failed()] == ["occult", "anomaly", "lesion"]
+    insertions["combined", OTHER_PROCESSING] = insertion(5)
+    assert [check.partition(":")[0] for check in failed()] == ["combined", "occult", "anomaly", "lesion"]
+
+
+def test_other_processing_darkens_tissue_sharpens_its_edges_and_leaves_the_air():
+    stored = np.full((60, 90), 100, np.float32)
+    stored[:, :60], stored[:, :30], stored[0, 0] = 140, 160, 200
+    changed = with_other_processing(stored, (0.5, 0.5))
+    assert (changed[:, 60:] == 100).all()
+    assert changed[30, [10, 55]] == pytest.approx(100 + 100 * np.array([0.6, 0.4]) ** 1.6, abs=0.1)
+    assert changed[30, 29] - changed[30, 30] > 2 * (changed[30, 10] - changed[30, 50])
 
 
 def test_the_gate_inserts_into_every_stage_that_ran_and_exits_with_1_past_a_limit(manifest, tmp_path):
     one_view = [e for e in read_manifest(manifest) if (e.woman, e.side, e.view) == ("0", "L", "CC")]
     write_manifest(one_view, tmp_path / "list.csv")
     sections = audit("bundle", tmp_path / "list.csv", out=tmp_path, code=1)
-    validated = {stage for stage, entry in Bundle.load().stages.items() if entry.passed_validation}
+    validated = {"combined", "anomaly", "lesion"}  # The others cannot read one coarse CC view.
+    processed = sections["Another vendor's processing"]
+    assert {row["stage"] for row in processed if row["largest shift"] > 0} == validated
     rows = sections["Counterfactual insertion"]
     assert {(row["stage"], row["artifact"]) for row in rows} == {(s, k) for s in validated for k in Shortcut}
     for row in rows:

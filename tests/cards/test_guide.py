@@ -83,4 +83,4 @@ def test_a_timm_classifier_becomes_a_served_calibrated_stage(tmp_path, monkeypat
     )
     assert audited.returncode == 0, audited.stderr
     sections = json.loads(Path("audit/bias.json").read_text())["sections"]
-    assert {row["stage"] for row in sections[0]["rows"]} == {"my_resnet"}
+    assert {row["stage"] for row in sections[0]["rows"]} == {"combined", "my_resnet"}

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from bilatera.errors import InputError
 from bilatera.imaging.axilla import NIPPLE_CLEARANCE_MM, axilla
-from bilatera.imaging.nipple import front_of_breast
 from bilatera.imaging.breast import find_breast
 from bilatera.imaging.frame import Canvas
+from bilatera.imaging.nipple import front_of_breast
 from bilatera.imaging.phantom import MASS_MM, NIPPLE_MM, NODE_MM, phantom_view
 from bilatera.imaging.types import Side, View
 

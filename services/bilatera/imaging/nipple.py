@@ -51,10 +51,11 @@ def find_nipple(frame: Frame, view: View) -> Nipple:
     # An even curve stands four times as high over a chord of twice the length, so this cancels it.
     bumps = (4 * height_over_chord(reach) - height_over_chord(2 * reach)) / 3 * near
     if bumps.max() >= _LEAST_HEIGHT_MM:
-        return Nipple(*skin[bumps.argmax()].tolist(), in_profile=True)
+        row, column = skin[bumps.argmax()].tolist()
+        return Nipple(row, column, in_profile=True)
     out = (skin[:, 1] + SLOPES[view] * skin[:, 0]) * near
-    front = skin[out >= out.max() - 2 / spacing_mm]
-    return Nipple(*front.mean(axis=0).tolist(), in_profile=False)
+    row, column = skin[out >= out.max() - 2 / spacing_mm].mean(axis=0).tolist()
+    return Nipple(row, column, in_profile=False)
 
 
 def from_nipple(frame: Frame, view: View, nipple: Nipple, row: float, column: float) -> tuple[float, float]:

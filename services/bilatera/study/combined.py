@@ -116,7 +116,7 @@ def findings(result: pb.StudyResult) -> Sequence[pb.Finding]:
     return sorted(found, key=lambda finding: -finding.score)
 
 
-def flagged_sides(result: pb.StudyResult) -> set[int]:
+def flagged_sides(result: pb.StudyResult) -> set[pb.Side]:
     return {side for side, breast in combined(result).items() if breast.flagged}
 
 

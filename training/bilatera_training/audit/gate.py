@@ -5,7 +5,9 @@ from itertools import chain
 
 from bilatera.imaging.artifacts import ArtifactKind
 from bilatera.inference.bundle import Bundle
+from bilatera.study.combined import COMBINED
 from bilatera_training.audit.artifacts import Survey
+from bilatera_training.audit.processing import OTHER_PROCESSING
 from bilatera_training.audit.report import Row, Section
 from bilatera_training.audit.shortcuts import Shortcut
 from bilatera_training.audit.switches import Insertion
@@ -13,6 +15,7 @@ from bilatera_training.evaluation.statistics import Estimate
 from bilatera_training.experiments.simulation import L1_GAIN, POWER, SSIM_GAIN
 
 _MOST_SWITCHED_INSIDE = 0.03
+_MOST_SWITCHED_BY_PROCESSING = 0.05
 _MOST_WITH_AN_ARTIFACT = 0.1
 _LEAST_POWER = 0.4
 
@@ -22,13 +25,26 @@ def gate(*checks: Iterable[Row]) -> Section:
     return Section(title="Limits", method=method, rows=list(chain(*checks)))
 
 
-def stage_checks(bundle: Bundle, insertions: Mapping[tuple[str, Shortcut], Insertion]) -> Iterator[Row]:
-    """How often a shortcut switches the prediction of each stage that can flag."""
-    for stage in (name for name, stage in bundle.stages.items() if stage.can_flag):
+def stage_checks(bundle: Bundle, insertions: Mapping[tuple[str, str], Insertion]) -> Iterator[Row]:
+    """How often a shortcut switches the combined flag, and the prediction of each stage that can flag."""
+    for stage in (*_combined(bundle), *(name for name, stage in bundle.stages.items() if stage.can_flag)):
         for kind in Shortcut:
             name = f"{stage}: predictions switched by a {kind}"
             switched = insertions[stage, kind].switched if (stage, kind) in insertions else Estimate()
             yield _below(name, switched, _MOST_SWITCHED_INSIDE) if kind.inside else _none(name, switched)
+
+
+def processing_checks(bundle: Bundle, insertions: Mapping[tuple[str, str], Insertion]) -> Iterator[Row]:
+    """How often another vendor's processing switches a breast's flag, or with none, a stage's prediction."""
+    for stage in _combined(bundle) or [name for name, stage in bundle.stages.items() if stage.can_flag]:
+        found = insertions.get((stage, OTHER_PROCESSING))
+        name = f"{stage}: predictions switched by {OTHER_PROCESSING}"
+        yield _below(name, found.switched if found else Estimate(), _MOST_SWITCHED_BY_PROCESSING)
+
+
+def _combined(bundle: Bundle) -> list[str]:
+    """The combined score's name, if the bundle gives one."""
+    return [COMBINED] if any(stage.passed_validation for stage in bundle.stages.values()) else []
 
 
 def simulator_checks(found: Survey, simulation: Mapping[str, Estimate]) -> Iterator[Row]:

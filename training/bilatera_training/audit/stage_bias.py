@@ -2,10 +2,10 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, product, zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import cv2
@@ -19,25 +19,27 @@ from bilatera.imaging.breast import DETAIL_MM
 from bilatera.imaging.frame import warp
 from bilatera.imaging.types import Image, Mask
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.bundled_stage import BundledStage
 from bilatera.inference.runner import Device
 from bilatera.intake.load import decode
 from bilatera.intake.pictures import read_picture
 from bilatera.pipeline.screen import screen_study
 from bilatera.runtime.pool import Crash
+from bilatera.study.combined import FLAG_FROM
 from bilatera.study.source import Source
 from bilatera.study.study import assemble_study
 from bilatera.v1 import result_pb2 as pb
+from bilatera_training.audit.processing import OTHER_PROCESSING, with_other_processing
 from bilatera_training.audit.report import Picture, Row, Section, stretched
 from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
 from bilatera_training.audit.switches import Insertion
 from bilatera_training.data.manifest import Example, Label, by_woman
-from bilatera_training.data.studies import alias, study_file
+from bilatera_training.data.studies import study_file
 from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY
-from bilatera_training.evaluation.scoring import ScoredBreast, ScoredExam
+from bilatera_training.evaluation.scoring import TOGETHER, ScoredBreast, ScoredExam
 from bilatera_training.evaluation.statistics import numbered
 
-Insertions = dict[tuple[str, Shortcut], Insertion]
+Insertions = dict[tuple[str, str], Insertion]
+"""By stage, and by shortcut or `OTHER_PROCESSING`."""
 
 
 def some_women(examples: Sequence[Example], count: int) -> list[Example]:
@@ -52,33 +54,53 @@ def some_women(examples: Sequence[Example], count: int) -> list[Example]:
 def insert_into_stages(
     plain: Sequence[ScoredExam], bundle: Bundle, device: Device, tick: Callable[[], object]
 ) -> Insertions:
-    """Screen the exams again with each shortcut, for each stage that can flag. `plain` is without any."""
+    """Screen the exams again with each shortcut. `plain` is without any."""
+    return _screened_again(plain, dict.fromkeys(Shortcut, MASKS), bundle, device, tick)
+
+
+def reprocess(
+    plain: Sequence[ScoredExam], bundle: Bundle, device: Device, tick: Callable[[], object]
+) -> Insertions:
+    """Screen the exams again as another vendor would have processed them."""
+    return _screened_again(plain, {OTHER_PROCESSING: 1}, bundle, device, tick)
+
+
+def _screened_again(
+    plain: Sequence[ScoredExam],
+    masks: Mapping[str, int],
+    bundle: Bundle,
+    device: Device,
+    tick: Callable[[], object],
+) -> Insertions:
+    """What each kind of change, in so many forms, does to the combined score and each stage that can flag."""
     if not (exams := [exam for exam in plain if exam.result.stages]):
         raise InputError("no study could be screened as it is; check the manifest")
-    changed, tasks = {}, list(product(map(_used, exams), Shortcut, range(MASKS)))
+    changed = {}
+    tasks = [(_used(exam), kind, mask) for exam in exams for kind in masks for mask in range(masks[kind])]
     for task, result in on_every_core(_screened, tasks, bundle, device):
         changed[task] = pb.StudyResult(status=pb.STUDY_STATUS_FAILED) if isinstance(result, Crash) else result
         tick()
+    stages = [(TOGETHER, FLAG_FROM)] + [
+        (stage.declared, stage.passed_validation.threshold if stage.passed_validation else None)
+        for stage in bundle.stages.values()
+        if stage.can_flag
+    ]
     insertions = {}
-    for name, stage in bundle.stages.items():
-        if not stage.can_flag:
-            continue
-        breasts = [breast for exam in exams for breast in exam.units(stage.declared)]
+    for stage, given in stages:
+        breasts = [breast for exam in exams for breast in exam.units(stage)]
         before = _scores(breasts)
         kept = ~np.isnan(before) & [breast.image.label is not Label.UNKNOWN for breast in breasts]
         breasts = [breast for breast, counts in zip(breasts, kept, strict=True) if counts]
-        if (threshold := _threshold(breasts, stage)) is None:
+        if (threshold := _threshold(breasts, given)) is None:
             continue
         women, labels = numbered(b.image.woman_key for b in breasts), [b.positive for b in breasts]
         positive = None if None in labels else np.array(labels)
-        for kind in Shortcut:
+        for kind, count in masks.items():
             again = [
-                [replace(e, result=changed[_used(e), kind, mask]) for e in exams] for mask in range(MASKS)
+                [replace(e, result=changed[_used(e), kind, mask]) for e in exams] for mask in range(count)
             ]
-            after = np.array(
-                [_scores([b for exam in row for b in exam.units(stage.declared)]) for row in again]
-            )
-            insertions[name, kind] = Insertion(before[kept], after[:, kept], threshold, women, positive)
+            after = np.array([_scores([b for exam in row for b in exam.units(stage)]) for row in again])
+            insertions[stage.name, kind] = Insertion(before[kept], after[:, kept], threshold, women, positive)
     return insertions
 
 
@@ -86,7 +108,7 @@ def stage_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Section:
     shown, pictures = next(image for exam in plain if exam.result.stages for image in _used(exam)), []
     for kind in Shortcut:
         small = [
-            cv2.resize(_with_shortcut(shown, kind, mask), (256, 320), interpolation=cv2.INTER_AREA)
+            cv2.resize(_changed(shown, kind, mask), (256, 320), interpolation=cv2.INTER_AREA)
             for mask in range(MASKS)
         ]
         pictures.append(Picture.of(kind, stretched(np.hstack(small))))
@@ -103,13 +125,29 @@ def stage_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Section:
     )
 
 
+def processing_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Section:
+    shown = next(image for exam in plain if exam.result.stages for image in _used(exam))
+    both = [
+        cv2.resize(one, (256, 320), interpolation=cv2.INTER_AREA)
+        for one in (_read(shown)[0], _changed(shown, OTHER_PROCESSING, 0))
+    ]
+    return Section(
+        title="Another vendor's processing",
+        method="Every view gets stronger edges and a darker curve.",
+        rows=[
+            Row(stage=stage, threshold=one.threshold) | one.row() for (stage, _), one in insertions.items()
+        ],
+        pictures=[Picture.of("As stored, and processed", stretched(np.hstack(both)))],
+    )
+
+
 def _scores(breasts: Sequence[ScoredBreast]) -> np.ndarray:
     return np.array([b.result.score if b.result.HasField("score") else np.nan for b in breasts])
 
 
-def _threshold(breasts: Sequence[ScoredBreast], stage: BundledStage) -> float | None:
-    if breasts and (validation := stage.passed_validation):
-        return validation.threshold
+def _threshold(breasts: Sequence[ScoredBreast], given: float | None) -> float | None:
+    if breasts and given is not None:
+        return given
     clear = [b for b in breasts if (b.image.label.clear if b.positive is None else not b.positive)]
     if len(clear) * (1 - DEFAULT_SPECIFICITY) < 1 - 1e-9:
         return None
@@ -120,25 +158,26 @@ def _threshold(breasts: Sequence[ScoredBreast], stage: BundledStage) -> float | 
 
 
 def _used(exam: ScoredExam) -> tuple[Example, ...]:
-    names = {record.file_name for record in exam.result.images if record.use == pb.IMAGE_USE_USED}
-    return tuple(image for image in exam.images if alias(image) in names)
+    return tuple(image for image in exam.images if image in exam.used.values())
 
 
-def _screened(task: tuple[tuple[Example, ...], Shortcut, int], models: Models) -> pb.StudyResult:
+def _screened(task: tuple[tuple[Example, ...], str, int], models: Models) -> pb.StudyResult:
     images, kind, mask = task
     with tempfile.TemporaryDirectory() as folder:
         files = []
         for number, image in enumerate(images):
             path = Path(folder, f"{number}.tiff")
-            PIL.Image.fromarray(_with_shortcut(image, kind, mask)).save(path)
+            PIL.Image.fromarray(_changed(image, kind, mask)).save(path)
             files.append(replace(study_file(image), source=Source.of(path), picture=True))
         return screen_study(assemble_study(images[0].study, files), models()).result
 
 
-def _with_shortcut(image: Example, kind: Shortcut, mask: int) -> Image:
+def _changed(image: Example, kind: str, mask: int) -> Image:
     stored, tissue = _read(image)
-    rng = np.random.default_rng([int(tissue.sum()), list(Shortcut).index(kind), mask])
-    return with_shortcut(stored, tissue, image.spacing_mm, kind, mask, rng)
+    if kind == OTHER_PROCESSING:
+        return with_other_processing(stored, image.spacing_mm)
+    rng = np.random.default_rng([int(tissue.sum()), list(Shortcut).index(Shortcut(kind)), mask])
+    return with_shortcut(stored, tissue, image.spacing_mm, Shortcut(kind), mask, rng)
 
 
 @lru_cache(maxsize=4)

@@ -1,5 +1,7 @@
 """`bilatera calibrate`"""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -7,28 +9,52 @@ import typer
 
 from bilatera.batch.machine import check_device
 from bilatera.cli.options import BundleFolder
+from bilatera.cli.terminal import warn_of_damaged
 from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle, check_new_folder
+from bilatera.inference.editing import selected
 from bilatera.inference.runner import Device
+from bilatera.intake.discover import find_studies
+from bilatera.study.combined import combined, flagged_sides
+from bilatera.study.result import SIDES
 from bilatera_training.cli import measuring, options
-from bilatera_training.data.manifest import Split, by_woman, read_manifest
+from bilatera_training.data.manifest import Example, Split, by_woman, read_manifest
 from bilatera_training.data.record import record_of, refuse_used
-from bilatera_training.evaluation import calibration
-from bilatera_training.evaluation.calibration import Cancers, NotFitted, refitted
+from bilatera_training.evaluation import calibration, combination
+from bilatera_training.evaluation.calibration import FEWEST_WOMEN, Cancers, NotFitted, refitted
 from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY, evaluation_of
-from bilatera_training.evaluation.scoring import breast_cases
+from bilatera_training.evaluation.scoring import TOGETHER, ScoredExam, breast_cases, judged
+from bilatera_training.evaluation.statistics import Case
+from bilatera_training.evaluation.women import Halves, expected_cases, further_women, halves
 
 app = typer.Typer(add_completion=False)
 
 
 @app.command()
 def calibrate(
-    manifest: options.Labelled,
+    women: Annotated[
+        Path,
+        typer.Argument(
+            exists=True, help="A labelled manifest; with --flag-rate, anything that `screen` takes."
+        ),
+    ],
     out: Annotated[Path, typer.Option(file_okay=False, help="A new folder for the bundle.")],
     population: Annotated[str, typer.Option(help="Who the women are. Every result repeats it.")],
     bundle: BundleFolder = SHIPPED_BUNDLE,
     name: Annotated[str, typer.Option(help="What results call the new bundle.")] = "calibrated",
-    specificity: Annotated[float, typer.Option(min=0.5, max=0.999)] = DEFAULT_SPECIFICITY,
+    specificity: Annotated[
+        float | None,
+        typer.Option(min=0.5, max=0.999, help="Of a breast's flag.", show_default=str(DEFAULT_SPECIFICITY)),
+    ] = None,
+    flag_rate: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=0.5, help="Use no labels: move the thresholds to flag this share of breasts."
+        ),
+    ] = None,
+    lead: Annotated[
+        str | None, typer.Option(help="The stage that leads the combined score.", show_default="the best")
+    ] = None,
     cancers: Annotated[
         Cancers, typer.Option(help="Whether readers saw them on these exams. It names the flag.")
     ] = Cancers.VISIBLE,
@@ -41,50 +67,175 @@ def calibrate(
 ) -> None:
     """Fit a bundle's scores and thresholds to half of your women, and validate them on the other half.
 
-    Exits with 1 if no stage passes validation, and with 2 for a wrong call.
+    Exits with 1 if no stage passes validation, and with 2 for a wrong call or too few women.
     """
     check_new_folder(out)
-    source, examples = Bundle.load(bundle), read_manifest(manifest)
-    if by_split:
-        to_fit, to_validate = (measuring.chosen(examples, split) for split in (Split.VALIDATION, Split.TEST))
-    else:
-        to_fit, to_validate = calibration.halves(measuring.chosen(examples, None))
-    remedy = "take them out, or give --by-split"
-    refuse_used(to_fit, source, run, for_reporting=False, remedy=remedy)
-    refuse_used(to_validate, source, run, for_reporting=True, remedy=remedy)
+    source = Bundle.load(bundle)
+    if flag_rate:
+        if specificity or lead or by_split or cancers is not Cancers.VISIBLE:
+            raise typer.BadParameter("--flag-rate takes no --specificity, --lead, --cancers or --by-split")
+        _write(_by_flag_rate(women, source, flag_rate, population, name, device), out)
+        return
+    if women.is_dir():
+        raise InputError(f"{women} is a folder; give a labelled manifest, or --flag-rate to use no labels")
+    lead, specificity = lead and lead.replace("-", "_"), specificity or DEFAULT_SPECIFICITY
+    able = [stage.name for stage in source.stages.values() if combination.can_lead(stage.declared)]
+    if lead and lead not in able:
+        raise InputError(
+            f"{lead} is no stage that scores each breast for cancer; name one of {', '.join(able)}"
+        )
+    shared, further = _women(read_manifest(women), source, run, specificity, by_split=by_split)
+    if lead and lead not in further:
+        raise InputError(f"{lead} cannot be validated on these women, so it cannot lead; name another")
     check_device(source, device)
 
-    exams, fits = measuring.score(to_fit, refitted(source, {}, {}), device, "Fitting"), {}
-    for stage in source.stages.values():
-        try:
-            if stage.can_flag:
-                fits[stage.name] = calibration.fit(breast_cases(exams, stage.declared), specificity)
-        except NotFitted as why:
-            typer.echo(f"{stage.name} stays unvalidated: {why}")
-    if not fits:
-        raise InputError("no stage could be fitted, so no bundle was written")
-    scalings, validations = {fitted: scaling for fitted, (scaling, _) in fits.items()}, {}
-    exams = measuring.score(to_validate, refitted(source, scalings, {}), device, "Validating")
-    for fitted, (_, threshold) in fits.items():
-        stage = source.stages[fitted]
-        cases, finding = breast_cases(exams, stage.declared), calibration.finding_of(stage, cancers)
-        try:
-            validations[fitted] = calibration.validate(
-                cases, threshold, finding=finding, population=population, scope=stage.declared.scope
+    raw = refitted(source, {}, {})
+    fitting = measuring.score(shared.to_fit, raw, device, "Fitting")
+    validating = measuring.score(shared.to_validate, raw, device, "Validating")
+    fitted, scalings, validations = {}, {}, {}
+    for stage, more in ((source.stages[stage], more) for stage, more in further.items()):
+        fitted[stage.name] = _cases(stage.name, fitting, more.to_fit, raw, device)
+        with _or_unvalidated(stage.name):
+            scalings[stage.name], threshold = calibration.fit(fitted[stage.name], specificity)
+            cases = _cases(stage.name, validating, more.to_validate, raw, device)
+            validations[stage.name] = calibration.validate(
+                calibration.scaled(cases, scalings[stage.name]),
+                threshold,
+                finding=calibration.finding_of(stage, cancers),
+                population=population,
+                scope=stage.declared.scope,
             )
-        except NotFitted as why:
-            typer.echo(f"{fitted} stays unvalidated: {why}")
-            continue
-        if validations[fitted].passes:
-            typer.echo(f"{fitted} flags {finding} from {threshold:.4g}")
-        else:
-            typer.echo(f"{fitted} stays unvalidated: its AUC's interval reaches 0.5")
+            if not validations[stage.name].passes:
+                raise NotFitted("its AUC's interval reaches 0.5")
+    if not scalings:
+        raise InputError("no stage could be fitted, so no bundle was written")
 
+    to_fit = [*shared.to_fit, *(image for more in further.values() for image in more.to_fit)]
     counts = source.manifest.calibrated_on | calibration.women_by_dataset(to_fit)
     made = refitted(source, scalings, validations, name=name, calibrated_on=counts, derived_from=None)
+    made = _combined(made, source, lead, fitted, fitting, specificity)
     record_of(source, run).with_women(by_woman(to_fit)).save(run, made.sha256)
-    made.write(out)
-    typer.echo(f"Wrote {out}; use it with `--bundle {out}`")
+    _write(made, out)
+    exams = [exam.judged(made) for exam in validating]
     measuring.report(evaluation_of(exams, made), exams, made, run / "validations" / made.sha256[:12])
     if not any(validation.passes for validation in validations.values()):
         raise typer.Exit(1)
+
+
+def _women(
+    examples: list[Example], bundle: Bundle, run: Path, specificity: float, *, by_split: bool
+) -> tuple[Halves, dict[str, Halves]]:
+    """The women for all stages, and for each stage that has enough, any further ones. No image is read."""
+    if by_split:
+        shared = Halves(*(measuring.chosen(examples, split) for split in (Split.VALIDATION, Split.TEST)))
+    else:
+        shared = halves(measuring.chosen(examples, None))
+    remedy = "take them out, or give --by-split"
+    refuse_used(shared.to_fit, bundle, run, for_reporting=False, remedy=remedy)
+    refuse_used(shared.to_validate, bundle, run, for_reporting=True, remedy=remedy)
+    record, further = record_of(bundle, run), {}
+    for stage in (stage for stage in bundle.stages.values() if stage.can_flag):
+        more = further_women(shared, record.unseen_by(stage, examples) if by_split else [], stage.declared)
+        with _or_unvalidated(stage.name):
+            to_fit, to_validate = shared.to_fit + more.to_fit, shared.to_validate + more.to_validate
+            calibration.check_enough_to_fit(expected_cases(to_fit, stage.declared), specificity)
+            calibration.check_enough_to_validate(expected_cases(to_validate, stage.declared))
+            further[stage.name] = more
+    if not further:
+        raise InputError(
+            "no stage has enough women, so none was screened and no bundle was written; "
+            "--flag-rate sets a validated bundle's thresholds with no labels"
+        )
+    return shared, further
+
+
+@contextmanager
+def _or_unvalidated(stage: str) -> Iterator[None]:
+    try:
+        yield
+    except NotFitted as why:
+        typer.echo(f"{stage} stays unvalidated: {why}")
+
+
+def _cases(
+    stage: str, exams: list[ScoredExam], more: list[Example], raw: Bundle, device: Device
+) -> list[Case]:
+    """A stage's raw cases from the exams that are scored, and from further women whom it alone reads."""
+    if more:
+        typer.echo(f"{stage} also takes {len(by_woman(more))} training women whom its models never saw")
+        exams = exams + measuring.score(measuring.chosen(more, None), selected(raw, [stage]), device, stage)
+    return breast_cases(exams, raw.stages[stage].declared)
+
+
+def _combined(
+    made: Bundle,
+    source: Bundle,
+    lead: str | None,
+    fitted: Mapping[str, list[Case]],
+    exams: list[ScoredExam],
+    specificity: float,
+) -> Bundle:
+    """Give the validated stages their parts in the combined score, and its flag this specificity."""
+    if lead and not made.stages[lead].passed_validation:
+        typer.echo(f"{lead} is unvalidated, so it cannot lead")
+        lead = None
+    if lead := lead or combination.best_lead(made, source, fitted):
+        made = combination.with_lead(made, lead, fitted)
+    negatives = [
+        (exam.result, SIDES[breast.image.side])
+        for exam in exams
+        for breast in exam.breasts(TOGETHER)
+        if breast.positive is False
+    ]
+    return combination.with_flag_rate(made, negatives, 1 - specificity)
+
+
+def _by_flag_rate(
+    path: Path, source: Bundle, rate: float, population: str, name: str, device: Device
+) -> Bundle:
+    """The bundle with its validations and weights, and thresholds from unlabelled studies."""
+    if not any(stage.passed_validation for stage in source.stages.values()):
+        raise InputError(
+            "no stage of the bundle is validated, and that takes labels; give a labelled manifest"
+        )
+    found = find_studies([path])
+    warn_of_damaged(found.skipped)
+    studies = [study for study in found.studies if study.candidates]
+    women = {study.uid: study.patient.id or study.uid for study in studies}
+
+    def check_enough(uids: list[str], breasts: int) -> int:
+        count = len({women[uid] for uid in uids})
+        if count < FEWEST_WOMEN or breasts * rate < 1 - 1e-9:
+            raise InputError(
+                f"a flag rate of {rate:g} takes {FEWEST_WOMEN} women and {1 / rate:.0f} breasts, and there "
+                f"are {count} and {breasts}; add studies"
+            )
+        return count
+
+    check_enough(list(women), sum(len({file.header.side for file in one.candidates}) for one in studies))
+    check_device(source, device)
+    raw = measuring.raw_results(studies, refitted(source, {}, {}), device)
+    read = sum(one.HasField("score") for result in raw for one in combined(judged(result, source)).values())
+    count = check_enough([result.study_instance_uid for result in raw], read)
+    note = f"to flag {100 * rate:g}% of breasts in {population} ({count} women)"
+    made = combination.with_unlabelled_thresholds(source, raw, rate, note)
+    made = made.changed(
+        made.manifest.stages, name=name, derived_from=source.manifest.derived_from or source.sha256
+    )
+    flags = [len(flagged_sides(judged(result, made))) for result in raw]
+    typer.echo(
+        f"It flags {sum(flags)} of these {read} breasts, in {sum(map(bool, flags))} of {len(raw)} studies"
+    )
+    return made
+
+
+def _write(made: Bundle, out: Path) -> None:
+    for stage in made.stages.values():
+        if found := stage.passed_validation:
+            part = f"supports with a weight of {found.weight:g}" if found.weight else "leads"
+            auc = f"{found.auc:.2f} ({found.auc_low:.2f} to {found.auc_high:.2f})"
+            typer.echo(
+                f"{stage.name} flags {found.finding} from {found.threshold:.4g}, and {part}; AUC {auc}"
+            )
+    made.write(out)
+    typer.echo(f"Wrote {out}; use it with `--bundle {out}`")

@@ -13,6 +13,7 @@ from bilatera_training.cli import measuring, options
 from bilatera_training.data.manifest import Split, read_manifest
 from bilatera_training.data.record import record_selection, refuse_used
 from bilatera_training.evaluation.figures import compared, evaluation_of
+from bilatera_training.evaluation.findings import finding_figures
 
 app = typer.Typer(add_completion=False)
 
@@ -46,6 +47,7 @@ def evaluate(
         record_selection(examples, run)
     exams = measuring.score(examples, models, device, "Screening")
     evaluation = evaluation_of(exams, models, for_selection=for_selection)
+    evaluation.findings = finding_figures(exams) if evaluation.combined else None
     for other in others:
         evaluation.comparisons += compared(
             exams, measuring.score(examples, other, device, "Comparing"), other

@@ -9,14 +9,19 @@ import typer
 
 from bilatera import RESEARCH_NOTICE
 from bilatera.batch.machine import cores
+from bilatera.batch.workers import Models, on_every_core
 from bilatera.cli.terminal import printable, progress_bar, warn
 from bilatera.errors import InputError
 from bilatera.imaging.breast import DETAIL_MM
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device
+from bilatera.pipeline.screen import screen_study
 from bilatera.report import words
+from bilatera.runtime.pool import Crash
 from bilatera.stages.common.stage import Scope
+from bilatera.study.study import Study
+from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.manifest import Example, Split, read_manifest
 from bilatera_training.data.record import record_selection, refuse_used
@@ -73,8 +78,35 @@ def score(examples: Sequence[Example], bundle: Bundle, device: Device, title: st
     return exams
 
 
+def raw_results(studies: Sequence[Study], bundle: Bundle, device: Device) -> list[pb.StudyResult]:
+    """Screen unlabelled studies. One that is refused or fails is named, and left out."""
+    results = []
+    with progress_bar() as progress:
+        answers = on_every_core(_screened, studies, bundle, device)
+        for study, answer in progress.track(answers, total=len(studies), description="Screening"):
+            if isinstance(answer, Crash) or not answer.stages:
+                warn(f"{study.name or study.uid} is left out: {answer.reason}")
+            else:
+                results.append(answer)
+    return results
+
+
+def _screened(study: Study, models: Models) -> pb.StudyResult:
+    return screen_study(study, models()).result
+
+
 def report(evaluation: Evaluation, exams: Sequence[ScoredExam], bundle: Bundle, out: Path) -> None:
     write_report(evaluation, exams, bundle, out)
+    if together := evaluation.combined:
+        for units, flags in (("breast", together.by_breast), ("study", together.by_study)):
+            typer.echo(
+                f"combined, by {units}: AUC {flags.auc}, sensitivity {flags.sensitivity} and specificity "
+                f"{flags.specificity}, on {flags.positives} positive and {flags.negatives} negative"
+            )
+    for stage, gain in evaluation.combined_gains.items():
+        typer.echo(f"combined: gain over {stage} alone {gain}")
+    for title, cases, value in evaluation.findings.rows() if evaluation.findings else ():
+        typer.echo(f"{title}: {value} on {cases}")
     for stage, figures in evaluation.stages.items():
         if figures:
             breasts = figures.by_breast

@@ -1,6 +1,6 @@
 """Which women made a bundle. The record lies in the run's folder, since a bundle names nobody."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,14 +9,18 @@ from pydantic import BaseModel, ValidationError
 from bilatera.atomic import write_atomically
 from bilatera.errors import InputError
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.bundled_stage import BundledStage
 from bilatera_training.data.cells import loose
 from bilatera_training.data.manifest import Example, Split, by_woman
-from bilatera_training.data.split import fixed_split
+from bilatera_training.data.split import fixed_split, with_pairs_held_out
 
 _SELECTION = "selection"
 """The record of the women on whom a run's bundles were compared."""
 _RELEASED_BUNDLE = "1c2290ae2c22aea1a5b57fea1b28acf47dd455c09c3172b90f53bd24dc6ae8a0"
 """The bundle that 0.3.0 shipped."""
+
+_PAIRS_HELD_OUT = "89518b01910b8831a4ffd05e39a11ad0ef39e35e2b031a64f8d1487a86dd1d3e"
+"""A model of that bundle, which was trained on the fixed split after `import --hold-out-pairs`."""
 
 
 class Record(BaseModel, frozen=True):
@@ -25,6 +29,23 @@ class Record(BaseModel, frozen=True):
     """Ids by data set."""
     fixed_split: list[str] = []
     """Data sets whose women were used as the fixed split says."""
+    by_model: dict[str, list[tuple[str, str]]] = {}
+    """By a model's SHA-256, the women whom its training could draw on. 0.3.0 did not record them."""
+
+    def with_models(self, women: Mapping[str, Iterable[Sequence[str]]]) -> "Record":
+        listed = {model: sorted((dataset, woman) for dataset, woman in hers) for model, hers in women.items()}
+        return self.model_copy(update={"by_model": self.by_model | listed})
+
+    def unseen_by(self, stage: BundledStage, examples: Sequence[Example]) -> list[Example]:
+        """The images of training women whom, as far as it is known, none of a stage's models has seen."""
+        training = [example for example in examples if example.split is Split.TRAIN]
+        models = [model.sha256 for model in stage.models.values()]
+        if _PAIRS_HELD_OUT in models:
+            return [example for example in with_pairs_held_out(training) if example.split is Split.TEST]
+        if not self.by_model.keys() >= set(models):
+            return []
+        seen = {woman for model in models for woman in self.by_model[model]}
+        return [example for example in training if example.woman_key not in seen]
 
     def with_women(self, women: Iterable[Sequence[str]]) -> "Record":
         ids = {dataset: set(listed) for dataset, listed in self.women.items()}

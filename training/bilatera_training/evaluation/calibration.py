@@ -1,6 +1,5 @@
 """Calibrates a bundle on some of a site's women, and validates it on others."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,11 +13,13 @@ from bilatera.inference.bundled_stage import BundledStage
 from bilatera.inference.manifest import Calibration, Validation
 from bilatera.stages.common.stage import Scope
 from bilatera.study.combined import logit
-from bilatera_training.data.manifest import Example, Label, Nodes, by_woman
+from bilatera_training.data.manifest import Example, by_woman
 from bilatera_training.evaluation.statistics import Case, Sample
 
 FEWEST_WOMEN = 20
-"""The fewest women of each class that fitting needs, and that validation needs too."""
+"""The fewest negative women for a threshold, and of each class for Platt scaling and for a validation."""
+FEWEST_WITH_STRONG_EVIDENCE, _STRONG_AUC = 15, 0.6
+"""Fewer women may validate a stage if the AUC's interval lies above this, as chance seldom does."""
 
 
 class Cancers(StrEnum):
@@ -30,42 +31,57 @@ class NotFitted(Exception):
     """The stage stays unvalidated, for the reason given."""
 
 
-def halves(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Split the women in two, in turn, so that each half gets its share of each outcome and scanner."""
+def check_enough_to_fit(cases: Sequence[Case], specificity: float) -> None:
+    """Raise `NotFitted` unless there are enough negative cases to set a threshold. No positive is needed."""
+    negatives = [case for case in cases if not case.positive]
+    if (women := len({case.woman for case in negatives})) < FEWEST_WOMEN:
+        raise NotFitted(f"a threshold takes {FEWEST_WOMEN} negative women, and there are {women}")
+    if len(negatives) * (1 - specificity) < 1 - 1e-9:
+        raise NotFitted(f"{len(negatives)} negative breasts cannot show a specificity of {specificity:g}")
 
-    def order(images: list[Example]) -> tuple[bool, bool, tuple[str, str], bytes]:
-        return (
-            any(image.label is Label.CANCER for image in images),
-            any(image.nodes is Nodes.SUSPICIOUS for image in images),
-            min(image.stratum for image in images),
-            hashlib.sha256(repr(images[0].woman_key).encode()).digest(),
+
+def check_enough_to_validate(cases: Sequence[Case], fewest: int = FEWEST_WITH_STRONG_EVIDENCE) -> None:
+    if (women := Sample(cases).fewest_women) < fewest:
+        raise NotFitted(
+            f"to validate it takes {FEWEST_WOMEN} positive and {FEWEST_WOMEN} negative women on scanners "
+            f"that have both, or {FEWEST_WITH_STRONG_EVIDENCE} if the AUC's interval lies above "
+            f"{_STRONG_AUC}; one class has {women}"
         )
 
-    women = sorted(by_woman(examples).values(), key=order)
-    first, second = ([image for images in women[start::2] for image in images] for start in (0, 1))
-    return first, second
+
+def fit(cases: Sequence[Case], specificity: float) -> tuple[Calibration | None, float]:
+    """Return Platt scaling of raw scores, or None with too few positives, and the threshold on its scale."""
+    check_enough_to_fit(cases, specificity)
+    sample, calibration = Sample(cases), None
+    if sample.fewest_women >= FEWEST_WOMEN:
+        line = LogisticRegression(C=10).fit([[logit(score)] for score in sample.scores], sample.positive)
+        if line.coef_.item() <= 0:
+            raise NotFitted("its scores do not rise with the label")
+        calibration = Calibration(slope=line.coef_.item(), intercept=line.intercept_.item())
+    return calibration, Sample(scaled(cases, calibration)).threshold(specificity)
 
 
-def fit(cases: Sequence[Case], specificity: float) -> tuple[Calibration, float]:
-    """Fit Platt scaling to raw scores. Return it, and the calibrated threshold at this specificity."""
-    sample = _enough(cases, "fit")
-    if (negatives := int((~sample.positive).sum())) * (1 - specificity) < 1 - 1e-9:
-        raise NotFitted(f"{negatives} negative breasts cannot show a specificity of {specificity:g}")
-    line = LogisticRegression(C=10).fit([[logit(score)] for score in sample.scores], sample.positive)
-    if line.coef_.item() <= 0:
-        raise NotFitted("its scores do not rise with the label")
-    calibration = Calibration(slope=line.coef_.item(), intercept=line.intercept_.item())
-    scaled = [replace(case, score=round(calibration.apply(case.score), 6)) for case in cases]
-    return calibration, Sample(scaled).threshold(specificity)
+def scaled(cases: Sequence[Case], calibration: Calibration | None) -> list[Case]:
+    """Raw scores as a result would give them."""
+    if not calibration:
+        return list(cases)
+    return [replace(case, score=round(calibration.apply(case.score), 6)) for case in cases]
+
+
+def score_shares(scores: Sequence[float]) -> tuple[float, ...]:
+    return tuple(round(float(np.mean(np.less_equal(scores, step / 20))), 4) for step in range(1, 21))
 
 
 def validate(
     cases: Sequence[Case], threshold: float, *, finding: str, population: str, scope: Scope = Scope.BREAST
 ) -> Validation:
     """Measure calibrated scores on held-out women, or raise `NotFitted` if they are too few."""
-    sample = _enough(cases, "validate")
+    check_enough_to_validate(cases)
+    sample = Sample(cases)
     auc, women = sample.auc(), len(set(sample.women))
     assert auc.value is not None and auc.low is not None and auc.high is not None  # noqa: PT018
+    if auc.low <= _STRONG_AUC:
+        check_enough_to_validate(cases, FEWEST_WOMEN)
     units = "studies" if scope is Scope.STUDY else "breasts"
     return Validation(
         finding=finding,
@@ -74,7 +90,7 @@ def validate(
         auc_low=auc.low,
         auc_high=auc.high,
         population=f"{population} ({women} women; {sample.positive.sum()} of {len(cases)} {units} positive)",
-        score_shares=tuple(round(float(np.mean(sample.scores <= step / 20)), 4) for step in range(1, 21)),
+        score_shares=score_shares(sample.scores.tolist()),
     )
 
 
@@ -88,7 +104,7 @@ def finding_of(stage: BundledStage, cancers: Cancers) -> str:
 
 def refitted(
     bundle: Bundle,
-    calibrations: Mapping[str, Calibration],
+    calibrations: Mapping[str, Calibration | None],
     validations: Mapping[str, Validation],
     **fields: object,
 ) -> Bundle:
@@ -105,13 +121,3 @@ def refitted(
 
 def women_by_dataset(examples: Sequence[Example]) -> dict[str, int]:
     return dict(Counter(dataset for dataset, _ in by_woman(examples)))
-
-
-def _enough(cases: Sequence[Case], purpose: str) -> Sample:
-    sample = Sample(cases)
-    if sample.fewest_women < FEWEST_WOMEN:
-        raise NotFitted(
-            f"to {purpose} it takes {FEWEST_WOMEN} positive and {FEWEST_WOMEN} negative women on scanners "
-            f"that have both, and one class has {sample.fewest_women}"
-        )
-    return sample

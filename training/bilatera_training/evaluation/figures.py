@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from bilatera import RESEARCH_NOTICE, __version__
 from bilatera.inference.bundle import Bundle
-from bilatera.inference.bundled_stage import BundledStage
 from bilatera.report import words
 from bilatera.stages.common.stage import Scope, Stage, Target
+from bilatera.study.combined import COMBINED, FLAG_FROM
 from bilatera_training.evaluation.categories import CategoryFigures, category_figures
+from bilatera_training.evaluation.findings import FindingFigures
 from bilatera_training.evaluation.froc import Froc, froc
 from bilatera_training.evaluation.nodes import NodeFigures, node_figures
-from bilatera_training.evaluation.scoring import ScoredExam, breast_cases
+from bilatera_training.evaluation.scoring import TOGETHER, ScoredExam, breast_cases
 from bilatera_training.evaluation.statistics import Case, Estimate, Sample, mean, share
 
 DEFAULT_SPECIFICITY = 0.9
@@ -87,35 +88,50 @@ class Evaluation(BaseModel):
     categories: dict[str, CategoryFigures | None] = {}
     """By category stage. None where no woman has both a label and a predicted class."""
     comparisons: list[Comparison] = []
+    combined: StageFigures | None = None
+    """Of the combined score, at the bundle's flag. None where no stage is validated."""
+    combined_gains: dict[str, Estimate] = {}
+    """The combined score's gain in AUC over each validated stage, on the breasts that the stage read."""
+    findings: FindingFigures | None = None
+    """None where the manifest places no cancer."""
 
 
 def evaluation_of(exams: Sequence[ScoredExam], bundle: Bundle, *, for_selection: bool = False) -> Evaluation:
     scoring = {name: stage for name, stage in bundle.stages.items() if stage.can_flag}
     classing = {name: stage for name, stage in bundle.stages.items() if not stage.can_flag}
     of_nodes = [stage.declared for stage in scoring.values() if stage.declared.target is Target.NODES]
+    thresholds = {name: one.validation.threshold for name, one in scoring.items() if one.validation}
+    validated = [stage.declared for stage in scoring.values() if stage.passed_validation]
+    measured = [stage.declared for stage in scoring.values()] + ([TOGETHER] if validated else [])
     return Evaluation(
         bundle_name=bundle.manifest.name,
         bundle_sha256=bundle.sha256,
         for_selection=for_selection,
         women=len({exam.images[0].woman_key for exam in exams}),
         studies=Counter(words.status(exam.result) for exam in exams),
-        stages={name: _stage_figures(exams, stage) for name, stage in scoring.items()},
-        unscored={name: _unscored(exams, stage.declared) for name, stage in scoring.items()},
+        stages={
+            name: _stage_figures(exams, one.declared, thresholds.get(name)) for name, one in scoring.items()
+        },
+        unscored={stage.name: _unscored(exams, stage) for stage in measured},
         nodes=node_figures([b for stage in of_nodes[:1] for exam in exams for b in exam.breasts(stage)]),
         categories={name: category_figures(exams, stage.declared) for name, stage in classing.items()},
+        combined=_stage_figures(exams, TOGETHER, FLAG_FROM),
+        combined_gains={
+            stage.name: samples[0].auc_over(samples[1])
+            for stage in validated
+            if stage.target is Target.CANCER and stage.scope is Scope.BREAST
+            if (samples := _paired((exams, TOGETHER), (exams, stage)))
+        },
     )
 
 
 def compared(
     exams: Sequence[ScoredExam], others: Sequence[ScoredExam], other: Bundle
 ) -> Iterator[Comparison]:
-    """Compare each stage that both bundles hold."""
-    for name, stage in other.stages.items():
-        ours, theirs = (
-            [b.case for exam in scored for b in exam.units(stage.declared)] for scored in (exams, others)
-        )
-        if pairs := [(one, two) for one, two in zip(ours, theirs, strict=True) if one and two]:
-            first, second = map(Sample, zip(*pairs, strict=True))
+    """Compare the combined scores, and each stage that both bundles hold."""
+    for name, stage in ({COMBINED: TOGETHER} | {n: one.declared for n, one in other.stages.items()}).items():
+        if samples := _paired((exams, stage), (others, stage)):
+            first, second = samples
             yield Comparison(
                 bundle_name=other.manifest.name,
                 bundle_sha256=other.sha256,
@@ -125,14 +141,20 @@ def compared(
             )
 
 
-def _stage_figures(exams: Sequence[ScoredExam], bundled: BundledStage) -> StageFigures | None:
-    stage = bundled.declared
-    cases = breast_cases(exams, stage)
-    sample, validation = Sample(cases), bundled.validation
+def _paired(*scorings: tuple[Sequence[ScoredExam], Stage]) -> list[Sample]:
+    """A sample of each scoring of the same exams, on the breasts that all scored. Empty without any."""
+    cases = ([unit.case for exam in exams for unit in exam.units(stage)] for exams, stage in scorings)
+    rows = [row for row in zip(*cases, strict=True) if all(row)]
+    return [Sample(column) for column in zip(*rows, strict=True)]
+
+
+def _stage_figures(exams: Sequence[ScoredExam], stage: Stage, given: float | None) -> StageFigures | None:
+    """`given` is the bundle's threshold, if it has one."""
+    sample = Sample(cases := breast_cases(exams, stage))
     studies = [case for exam in exams if (case := _study_case(exam, stage))]
-    if not cases or (sample.positive.all() and not validation):
+    if not cases or (sample.positive.all() and given is None):
         return None
-    threshold = validation.threshold if validation else sample.threshold(DEFAULT_SPECIFICITY)
+    threshold = sample.threshold(DEFAULT_SPECIFICITY) if given is None else given
 
     def within(name: Callable[[Case], str]) -> dict[str, Figures]:
         groups = defaultdict(list)
@@ -142,7 +164,7 @@ def _stage_figures(exams: Sequence[ScoredExam], bundled: BundledStage) -> StageF
 
     return StageFigures(
         threshold=threshold,
-        threshold_from_bundle=bool(validation),
+        threshold_from_bundle=given is not None,
         by_breast=_figures(cases, threshold),
         by_study=_figures(cases if stage.scope is Scope.STUDY else studies, threshold),
         by_scanner=within(lambda case: " ".join(case.stratum).strip()),

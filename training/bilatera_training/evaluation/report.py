@@ -13,7 +13,7 @@ from bilatera.report.pages import TEMPLATES
 from bilatera.report.tables import csv_bytes
 from bilatera.stages.common.stage import Stage
 from bilatera_training.evaluation.figures import Evaluation
-from bilatera_training.evaluation.scoring import ScoredExam
+from bilatera_training.evaluation.scoring import TOGETHER, ScoredExam
 from bilatera_training.evaluation.statistics import RESAMPLES
 
 PAGE_FILE = "evaluation.html"
@@ -25,7 +25,7 @@ _TEMPLATES = TEMPLATES.overlay(
 
 
 def write_report(evaluation: Evaluation, exams: Sequence[ScoredExam], bundle: Bundle, out: Path) -> None:
-    stages = {name: stage.declared for name, stage in bundle.stages.items()}
+    stages = {name: stage.declared for name, stage in bundle.stages.items()} | {TOGETHER.name: TOGETHER}
     page = _TEMPLATES.get_template(PAGE_FILE).render(
         evaluation=evaluation, stages=stages, resamples=RESAMPLES
     )

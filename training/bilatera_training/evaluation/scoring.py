@@ -1,17 +1,21 @@
 """Takes labelled exams through `screen_study`, on every core."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bilatera.batch.workers import Models, on_every_core
 from bilatera.imaging.types import Side
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
+from bilatera.pipeline.flags import apply_validations
 from bilatera.pipeline.screen import screen_study
 from bilatera.report import words
 from bilatera.runtime.pool import Crash
 from bilatera.stages.common.marks import local_peaks
+from bilatera.stages.common.reading import StageOutput
 from bilatera.stages.common.stage import Scope, Stage, Target
+from bilatera.study.combined import COMBINED, combined
+from bilatera.study.result import SIDES
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.data.manifest import Example, Label, Nodes, by_exam
 from bilatera_training.data.studies import alias, study_of
@@ -22,6 +26,15 @@ _MOST_PEAKS = 10
 Peak = tuple[float, float, float]
 """A map's value at a peak, and the peak's row and column in stored pixels."""
 
+TOGETHER = Stage(
+    name=COMBINED,
+    title="Combined score",
+    description="The validated stages together.",
+    models={},
+    run=lambda _: StageOutput({}),
+)
+"""Lets the combined score be measured like any stage's. Nothing runs it."""
+
 
 @dataclass(frozen=True)
 class ScoredExam:
@@ -29,6 +42,8 @@ class ScoredExam:
     result: pb.StudyResult
     peaks: dict[tuple[str, Example], list[Peak]] = field(default_factory=dict)
     """The peaks of each map, by stage and image."""
+    used: dict[str, Example] = field(default_factory=dict)
+    """The images that were read, by their ids in the result."""
 
     def breasts(self, stage: Stage) -> Iterator["ScoredBreast"]:
         for side, image in sorted({image.side: image for image in self.images}.items()):
@@ -36,7 +51,15 @@ class ScoredExam:
             for one in self.result.stages:
                 if one.name == stage.name:
                     found = one.left if side is Side.LEFT else one.right
+            if stage is TOGETHER and self.result.stages:
+                found = pb.BreastResult(reason="no validated stage read the breast")
+                if (both := combined(self.result)[SIDES[side]]).HasField("score"):
+                    found = pb.BreastResult(score=both.score, flagged=both.flagged)
             yield ScoredBreast(image, stage, found)
+
+    def judged(self, bundle: Bundle) -> "ScoredExam":
+        """An exam with raw scores, as a calibrated bundle of the same models would flag it."""
+        return replace(self, result=judged(self.result, bundle))
 
     def units(self, stage: Stage) -> list["ScoredBreast"]:
         """What each of the stage's scores is measured on: the breasts, or one that stands for the study.
@@ -77,6 +100,15 @@ class ScoredBreast:
         )
 
 
+def judged(raw: pb.StudyResult, bundle: Bundle) -> pb.StudyResult:
+    """A copy of a result with raw scores, with a bundle's calibrations and flags. It gets no findings."""
+    result = pb.StudyResult()
+    result.CopyFrom(raw)
+    if result.stages:
+        apply_validations(result, bundle)
+    return result
+
+
 def breast_cases(exams: Sequence[ScoredExam], stage: Stage) -> list[Case]:
     return [case for exam in exams for breast in exam.units(stage) if (case := breast.case)]
 
@@ -110,7 +142,7 @@ def _scored(exam: list[Example], models: Models) -> ScoredExam:
         for layer in screening.layers
         if not layer.picture and bundle.stages[layer.name].declared.target is Target.CANCER
     }
-    return ScoredExam(exam, screening.result, peaks)
+    return ScoredExam(exam, screening.result, peaks, {name: image for name, image in used.items() if name})
 
 
 def _failed(exam: Sequence[Example], cause: str) -> ScoredExam:

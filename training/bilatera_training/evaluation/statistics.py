@@ -93,9 +93,8 @@ class Sample:
         return [(0, 0), *zip(rates.round(4).tolist(), mean.round(4).tolist(), strict=True)]
 
     def threshold(self, specificity: float) -> float:
-        """The lowest threshold with this specificity. Scores have six decimals, and flag from it upwards."""
-        highest_unflagged = np.quantile(self.scores[~self.positive], specificity, method="inverted_cdf")
-        return min(round(float(highest_unflagged) + 1e-6, 6), 1)
+        """The lowest threshold with this specificity."""
+        return lowest_threshold(self.scores[~self.positive], specificity)
 
     def _estimate(self, statistic: Statistic) -> Estimate:
         found = estimate(statistic, self.women)
@@ -113,6 +112,12 @@ class Sample:
             won += (weights[:, positives] * beaten).sum(axis=1) / 2
             pairs += weights[:, positives].sum(axis=1) * below[:, -1]
         return np.asarray(won / pairs)
+
+
+def lowest_threshold(scores: Array, unflagged: float) -> float:
+    """The lowest that leaves this share unflagged. Scores have six decimals, and flag from it upwards."""
+    highest_unflagged = np.quantile(scores, unflagged, method="inverted_cdf")
+    return min(round(float(highest_unflagged) + 1e-6, 6), 1)
 
 
 def numbered(keys: Iterable[Hashable]) -> Array:

@@ -54,7 +54,7 @@ def export_bundle(
     declared = [declared_stage(stage) for stage in stages or _trained_stages(run)]
     kinds = dict.fromkeys(recipe_of(model, stage.name) for stage in declared for model in stage.models)
     trained = [checkpoint.load_finished(kind, run) for kind in kinds]
-    files, models = {}, {}
+    files, models, trained_on = {}, {}, {}
     for recipe, history in trained:
         for model, servable in recipe.servables().items():
             files[model], outputs, error = to_onnx(model, servable)
@@ -66,7 +66,9 @@ def export_bundle(
                 outputs=outputs,
                 training=_training(history),
                 cell=servable.cell,
+                pool="odds",
             )
+            trained_on[models[model].sha256] = history.women
             report(f"{model}: {len(files[model]) / 1e6:.1f} MB, within {error:.1e} of torch")
     entries = {
         stage.name: StageEntry(preprocessing=stage.preprocessing, licence=licence) for stage in declared
@@ -81,7 +83,7 @@ def export_bundle(
     else:
         made = Bundle.of(Manifest(name=name, licence=licence, models=models, stages=entries), out)
     made.write(out, files)
-    record.with_women(women).save(run, made.sha256)
+    record.with_women(women).with_models(trained_on).save(run, made.sha256)
 
 
 def _trained_stages(run: Path) -> list[str]:

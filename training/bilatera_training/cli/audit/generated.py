@@ -15,7 +15,13 @@ from bilatera.inference.runner import Device, Runner
 from bilatera_training.audit.artifacts import detector_checks, findings_table, incidence, survey
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.report import Section
-from bilatera_training.audit.stage_bias import insert_into_stages, some_women, stage_bias
+from bilatera_training.audit.stage_bias import (
+    insert_into_stages,
+    processing_bias,
+    reprocess,
+    some_women,
+    stage_bias,
+)
 from bilatera_training.cli import measuring, options
 from bilatera_training.cli.audit.common import Report, WomenCount, about, conclude
 from bilatera_training.data.manifest import Example, Split, by_woman, read_manifest
@@ -108,7 +114,7 @@ def whole_bundle(
     device: options.Where = Device.CPU,
 ) -> None:
     """The gate for a new bundle. Exits with 1 if it is past a limit, and with 2 for a wrong call."""
-    from bilatera_training.audit.gate import gate, simulator_checks, stage_checks
+    from bilatera_training.audit.gate import gate, processing_checks, simulator_checks, stage_checks
     from bilatera_training.experiments.simulation import simulation_figures
 
     examples, runner = measuring.held_out(manifest, bundle, split, run)
@@ -122,11 +128,16 @@ def whole_bundle(
             found = survey(dataset, runner, tick)
             of_simulator = list(simulator_checks(found, simulation_figures(dataset, runner, tick)))
         incidences = [incidence({"the bundle's": found})]
-    plain = measuring.score(some_women(examples, women), runner.bundle, device, "Screening")
+    everyone = measuring.score(examples, runner.bundle, device, "Screening")
+    some = by_woman(some_women(examples, women))
+    plain = [exam for exam in everyone if exam.images[0].woman_key in some]
     with measuring.counting() as tick:
+        processed = reprocess(everyone, runner.bundle, device, tick)
         insertions = insert_into_stages(plain, runner.bundle, device, tick)
-    limits = gate(stage_checks(runner.bundle, insertions), of_simulator)
-    sections = [limits, stage_bias(insertions, plain), *incidences]
+    limits = gate(
+        processing_checks(runner.bundle, processed), stage_checks(runner.bundle, insertions), of_simulator
+    )
+    sections = [limits, processing_bias(processed, everyone), stage_bias(insertions, plain), *incidences]
     subject = about(runner.bundle, len(by_woman(examples)))
     inserted = len({exam.images[0].woman_key for exam in plain})
     conclude("bundle", f"{subject} Artifacts were inserted into {inserted} of them.", sections, out)
