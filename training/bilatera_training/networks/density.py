@@ -18,6 +18,9 @@ class DensityRater(nn.Module):
         )
         # The last block holds two fifths of the weights, and density needs none of its detail.
         del self.trunk.layer3[1]  # type: ignore[union-attr, operator]
+        # Edges need no relearning, and their gradients would take a third of a step's time.
+        for name, weights in self.trunk.named_parameters():
+            weights.requires_grad_(name.startswith(("layer2", "layer3")))
         self.value = nn.Linear(256, 1)
         self.cuts = nn.Parameter(torch.tensor([-4.0, 0.0, 4.0]))
 

@@ -45,7 +45,7 @@ def with_typical_sharpness(image: Tensor) -> Tensor:
     level, scaled_level = mean(blurs[0]), mean(scaled)
     spread, scaled_spread = mean((blurs[0] - level).square()), mean((scaled - scaled_level).square())
     whole = F.interpolate(coarse - scaled_level, scale_factor=2, mode="bilinear") + first * image
-    return (level + whole * ((spread + 1e-6) / (scaled_spread + 1e-6)).sqrt()).clamp(0.02, 1) * tissue
+    return (level + whole * ((spread + 1e-6) / (scaled_spread + 1e-6)).sqrt()).clamp(0.02, 1.0) * tissue
 
 
 def _blurred(channels: Tensor, dilation: int) -> Tensor:

@@ -91,7 +91,7 @@ class CalcificationRecipe(Recipe[CalcificationPreset]):
         cells, found = self._logits(contrast)
         losses = {"clusters": _cluster_loss(cells, clusters), "specks": _speck_loss(found, specks)}
         self.optimizer_step("network", losses["clusters"] + losses["specks"], 4e-3 * warm_cosine(progress))
-        ema_update(self.average, self.network, 0.9 if progress < 0.1 else 0.997)
+        ema_update(self.average, self.network, 0.9 if progress < 0.1 else 0.99)
         for place, is_plain, logit in zip(
             places, plain, strongest_cells(cells, 3)[:, 0].tolist(), strict=True
         ):

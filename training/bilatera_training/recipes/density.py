@@ -31,7 +31,7 @@ class DensityRecipe(Recipe[DensityPreset]):
     name = "density"
     splits = (Split.GENERATOR, Split.TRAIN)
     presets = {  # noqa: RUF012
-        "compact": DensityPreset(Canvas(1.25, 256, 192), 24),
+        "compact": DensityPreset(Canvas(1.25, 256, 192), 16),
         "paper": DensityPreset(Canvas(0.625, 512, 384), 64),
     }
 
@@ -67,7 +67,7 @@ class DensityRecipe(Recipe[DensityPreset]):
         denser = self.tensor(self.categories[chosen, None] > np.arange(len(DENSITIES) - 1))
         loss = F.binary_cross_entropy_with_logits(logits, denser)
         value = self.optimizer_step("network", loss, 1e-3 * warm_cosine(progress))
-        ema_update(self.average, self.network, 0.9 if progress < 0.1 else 0.995)
+        ema_update(self.average, self.network, 0.9 if progress < 0.3 else 0.97)
         return {"ordinal": value}
 
     def servables(self) -> dict[str, Servable]:
