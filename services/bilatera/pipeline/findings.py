@@ -108,7 +108,7 @@ def _local_margins(groups: Sequence[Group], stage: str, bundle: Bundle, margin: 
     for number, group in enumerate(groups):
         if scores := [one.scores[stage] for one in group if stage in one.scores]:
             # A map is clipped at 1, where the odds would be infinite.
-            log_odds[number] = math.log(sum(math.exp(logit(min(score, 0.99))) for score in scores))
+            log_odds[number] = math.log(sum(math.exp(logit(min(score, 0.999))) for score in scores))
     calibration = bundle.stages[stage].calibration
     slope, highest = calibration.slope if calibration else 1, max(log_odds.values(), default=0)
     return {number: margin - slope * (highest - one) for number, one in log_odds.items()}

@@ -6,7 +6,7 @@ from bilatera.stages.common.marks import local_peaks
 from bilatera.stages.common.reading import StageOutput, map_readings, pooled, pooled_odds
 from bilatera.stages.common.stage import Signature, Stage, StageInput
 
-_MARK_FROM = 0.2
+_MARK_FROM = 0.35
 """Low enough for the fainter view of a cancer. The pipeline keeps only the marks that a flag bears out."""
 _MOST_MARKS_A_VIEW = 4
 

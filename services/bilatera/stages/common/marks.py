@@ -24,13 +24,13 @@ def peak_marks(layers: Iterable[Layer]) -> list[pb.Mark]:
 
 def local_peaks(layer: Layer, most: int) -> list[pb.Mark]:
     """Mark a map's separate local maxima, highest first. The map must have its canvas's size."""
-    # Smoothing gives a flat, clipped top one maximum, in its middle.
+    # Smoothing gives a flat, clipped top one maximum, in its middle, and ranks such tops by their width.
     smooth = cv2.GaussianBlur(layer.values, (0, 0), _PEAK_SMOOTHING_MM / layer.frame.canvas.spacing_mm)
-    tops = layer.values * (smooth == cv2.dilate(smooth, np.ones((5, 5), np.uint8)))
+    tops = smooth * (smooth == cv2.dilate(smooth, np.ones((5, 5), np.uint8)))
     marks: list[pb.Mark] = []
     while len(marks) < most and tops.max() > 0:
         row, column = divmod(int(tops.argmax()), tops.shape[1])
-        marks.append(_mark(layer, row, column))
+        marks.append(_mark(layer, row, column, float(smooth[row, column])))
         cv2.circle(tops, (column, row), round(_PEAKS_APART_MM / layer.frame.canvas.spacing_mm), (0,), -1)
     return marks
 
@@ -47,11 +47,11 @@ def _peak(layer: Layer) -> pb.Mark:
     height = float(layer.values.max())
     # The middle of the top, which is flat where the map is clipped.
     depth = cv2.distanceTransform((layer.values >= height).astype(np.uint8), cv2.DIST_L2, 3)
-    return _mark(layer, *divmod(int(np.argmax(depth)), depth.shape[1]))
+    row, column = divmod(int(np.argmax(depth)), depth.shape[1])
+    return _mark(layer, row, column, height)
 
 
-def _mark(layer: Layer, row: int, column: int) -> pb.Mark:
-    height = float(layer.values[row, column])
+def _mark(layer: Layer, row: int, column: int, height: float) -> pb.Mark:
     x, y, _ = scaling(layer.values.shape, layer.frame.canvas.shape) @ (column, row, 1)
     y, x = layer.frame.point_to_stored(y, x)
     return pb.Mark(
