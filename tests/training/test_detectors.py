@@ -95,14 +95,15 @@ def test_calcification_trains_on_no_coarse_image_and_no_woman_with_calcification
 def test_speck_contrast_does_not_depend_on_the_scanners_gain():
     noise = np.random.default_rng(0).standard_normal((128, 128), dtype=np.float32)
     noise[64, 64] = 8
-    weak, strong = (speck_contrast(0.5 + gain * noise) for gain in (0.01, 0.04))
+    weak, strong = (speck_contrast(1 + gain * noise) for gain in (0.01, 0.04))
     assert weak == pytest.approx(strong, abs=0.01)
     assert weak[64, 64] == pytest.approx(8, rel=0.1)
     assert not weak[:8].any()
+    assert speck_contrast(0.5 + 0.005 * noise)[64, 64] < 3, "dust on a film's dark rim"
 
 
 def test_only_drawn_clusters_are_labelled_and_their_cells_hold_the_specks():
-    noise = np.random.default_rng(0).normal(0.5, 0.01, (600, 600)).astype(np.float32)
+    noise = np.random.default_rng(0).normal(1, 0.01, (600, 600)).astype(np.float32)
     breast, rng = replace(BREAST, pixels=noise, spacing_mm=(0.125, 0.125)), np.random.default_rng(0)
     for _ in range(40):
         assert not draw_patch(breast, (300, 300), 0.125, rng, cluster=False, benign=3).clusters.any()

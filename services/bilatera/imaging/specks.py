@@ -16,7 +16,7 @@ COARSEST_MM = 0.25
 """Coarser pixels blur most microcalcifications away."""
 
 # The dark rim of a film has almost no noise, and its dust would stand out more than any calcification.
-_LEAST_NOISE = 0.005
+_LEVELS, _LEAST_NOISE = (0.55, 0.8), (0.02, 0.005)
 _SIDES_MULTIPLE = 16
 _FAT_LEVEL = 0.5
 
@@ -68,12 +68,12 @@ def speck_contrast(pixels: Image) -> Image:
     tissue = (pixels[BLOCK // 2 :: BLOCK, BLOCK // 2 :: BLOCK] > 0).astype(np.uint8)
     depth = cv2.distanceTransform(np.pad(tissue, 1), cv2.DIST_L2, 3)[1:-1, 1:-1]
     inside = np.clip((depth - 2) / 2, 0, 1)
-    return np.asarray(detail * _enlarged(inside / _block_noise(detail), pixels))
+    return np.asarray(detail * _enlarged(inside / _block_noise(detail, pixels), pixels))
 
 
 def local_noise(pixels: Image) -> Image:
     """The unit of `speck_contrast` at each pixel."""
-    return _enlarged(_block_noise(_detail(pixels)), pixels)
+    return _enlarged(_block_noise(_detail(pixels), pixels), pixels)
 
 
 def _detail(pixels: Image) -> Image:
@@ -81,10 +81,12 @@ def _detail(pixels: Image) -> Image:
     return pixels - _enlarged(cv2.GaussianBlur(_shrunk(pixels, 4), (5, 5), 1.1), pixels)
 
 
-def _block_noise(detail: Image) -> Image:
+def _block_noise(detail: Image, pixels: Image) -> Image:
     """The standard deviation, from a median over five blocks so that a cluster does not hide itself."""
     typical = cv2.medianBlur(_shrunk(np.abs(detail), BLOCK), 5)
-    return np.asarray(np.maximum(1.25 * cv2.GaussianBlur(typical, (5, 5), 1), _LEAST_NOISE), np.float32)
+    levels = cv2.medianBlur(np.ascontiguousarray(pixels[BLOCK // 2 :: BLOCK, BLOCK // 2 :: BLOCK]), 3)
+    least = np.interp(np.asarray(levels, np.float32), _LEVELS, _LEAST_NOISE)
+    return np.asarray(np.maximum(1.25 * cv2.GaussianBlur(typical, (5, 5), 1), least), np.float32)
 
 
 def _shrunk(image: Image, factor: int) -> Image:

@@ -61,7 +61,7 @@ class DensityRecipe(Recipe[DensityPreset]):
         images = warped(
             self.tensor([self.windows.cut(self.examples[n], (rows, columns), rng)[:1] for n in chosen])
         )
-        images = torch.where(sometimes(0.7, images), reprocessed(images, spacing_mm), images)
+        images = torch.where(sometimes(0.5, images), reprocessed(images, spacing_mm), images)
         with self.mixed_precision():
             logits = self.network.logits(images.contiguous(memory_format=torch.channels_last))
         denser = self.tensor(self.categories[chosen, None] > np.arange(len(DENSITIES) - 1))
