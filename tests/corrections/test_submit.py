@@ -9,7 +9,7 @@ from pydicom.uid import generate_uid
 from bilatera.intake.discover import find_studies
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1.record_pb2 import JobRecord
-from tests.corrections.support import edited, exam, filed, holding, is_flagged, rejection_note, saved
+from tests.corrections.support import edited, exam, filed, filing, holding, is_flagged, rejection_note, saved
 from tests.pacs.support import uid_of
 from tests.service.harness import status_of
 from tests.support import bilatera, scores, summary, write_manifest, write_pictures
@@ -55,6 +55,15 @@ def test_an_image_that_moves_takes_its_flag_out_of_the_first_study(desk, alone):
     assert [scores(result) for result in desk.current(beth)] == [scores(alone(beth))]
     flags = [(row["study_instance_uid"], is_flagged(row)) for row in desk.results()]
     assert sorted(flags) == sorted([(uid_of(anna), True), (uid_of(beth), False)])
+
+
+def test_a_whole_study_that_moves_to_another_patient_leaves_the_first_but_a_copy_stays(desk):
+    wrong = exam("Beth", "L-CC", mass=True)
+    desk.send(wrong)
+    desk.send(edited(wrong, StudyInstanceUID=generate_uid()))
+    assert [(bool(result.stages), len(result.warnings)) for result in desk.current(wrong)] == [(True, 1)]
+    desk.send(edited(wrong, **filing("Anna")))
+    assert [result.refusal for result in desk.current(wrong)] == [pb.REFUSAL_WITHDRAWN]
 
 
 def test_a_rejection_note_is_obeyed_and_remembered(desk, alone):

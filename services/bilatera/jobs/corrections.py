@@ -42,7 +42,7 @@ class Corrections:
     def take_from_other_studies(self, record: JobRecord) -> None:
         """Withdraw the jobs of other studies that were sent earlier with one of this job's instances.
 
-        A study of the very same instances stays, and `clashes` names it.
+        A study of the same PatientID and the very same instances is a copy. It stays, and `clashes` names it.
         """
         result = result_or_fallback(record)
         own = {
@@ -51,7 +51,7 @@ class Corrections:
         reason = moved_to(record.job.study_instance_uid).reason
         for other in self._neighbours(result, list(own)):
             theirs = result_or_fallback(other)
-            if other.sent_at < record.sent_at and _instances(theirs) != _instances(result):
+            if other.sent_at < record.sent_at and _contents(theirs) != _contents(result):
                 moved = [
                     image.sop_instance_uid
                     for image in held_images(theirs)
@@ -86,5 +86,6 @@ def _rejected(study_uid: str) -> str:
     return f"{PREFIX}rejected:{study_uid}"
 
 
-def _instances(result: pb.StudyResult) -> set[str]:
-    return {image.sop_instance_uid for image in result.images if image.pixel_data_sha256 or image.id}
+def _contents(result: pb.StudyResult) -> tuple[str, set[str]]:
+    instances = {image.sop_instance_uid for image in result.images if image.pixel_data_sha256 or image.id}
+    return result.identifiers.patient_id, instances

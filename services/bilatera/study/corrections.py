@@ -53,26 +53,26 @@ def without_images(study: Study, withdrawn: Mapping[str, Exclusion]) -> Study:
 def with_moves_settled(studies: Sequence[Study]) -> list[Study]:
     """Leave each instance that several studies hold only in the one with its latest copy.
 
-    Where nothing tells which copy is later, it is refused in all. Two studies of the very same instances
-    both stay whole, and `clash_warnings` names them.
+    Where nothing tells which copy is later, it is refused in all. Two studies of one PatientID and the very
+    same instances are copies: both stay whole, and `clash_warnings` names them.
     """
     holders: dict[str, dict[int, StudyFile]] = defaultdict(dict)
-    instances = []
+    contents = []
     for index, study in enumerate(studies):
         images = [file for file in study.files if file.header.sop_instance_uid and not file.header.exclusion]
-        instances.append(frozenset(file.header.sop_instance_uid for file in images))
+        contents.append((study.patient.id, frozenset(file.header.sop_instance_uid for file in images)))
         for file in images:
             holders[file.header.sop_instance_uid].setdefault(index, file)
 
     withdrawn: dict[int, dict[str, Exclusion]] = defaultdict(dict)
     for uid, files in holders.items():
-        if len({instances[index] for index in files}) < 2:
+        if len({contents[index] for index in files}) < 2:
             continue
         records = {index: comparable(file) for index, file in files.items()}
         made = {index: (file.header.revised, file.source.modified) for index, file in files.items()}
         latest = sorted(files, key=made.__getitem__, reverse=True)[:NEIGHBOURS]
         for index in files:
-            rivals = (i for i in latest if instances[i] != instances[index] and made[i] >= made[index])
+            rivals = (i for i in latest if contents[i] != contents[index] and made[i] >= made[index])
             rival = next((i for i in rivals if is_same_image(records[i], records[index])), None)
             if rival is not None:
                 doubt = f"withheld: also in study {studies[rival].uid}, with no later copy; remove one"
