@@ -34,7 +34,7 @@ EVENTS = {"none": 3, "quiet": 3, "PACS down": 2, "PACS full": 1, "restart": 2}
 
 class Sequence:
     def __init__(self, seed, pacs, client):
-        self.seed, self.log, self._random = seed, [], random.Random(seed)
+        self.seed, self.log, self.faults, self._random = seed, [], [], random.Random(seed)
         self._pacs, self._client = pacs, client
         self.studies = [HeldStudy(filing(f"{name}{seed}")) for name in ("Anna", "Beth")]
         pacs.studies |= {study.uid: study for study in self.studies}
@@ -139,13 +139,14 @@ class Site:
             events.append(self._happen(chance))
         self._await_quiet()
         for sequence in sequences:
-            for study in sequence.studies:
+            for name, study in zip("AB", sequence.studies, strict=True):
                 try:
                     self._check(study)
                 except AssertionError as error:
                     steps = "; ".join(map(", then ".join, zip(sequence.log, events, strict=True)))
-                    error.add_note(f"seed {sequence.seed}, study {study.filing}: {steps}")
-                    raise
+                    sequence.faults.append(
+                        f"seed {sequence.seed}, study {name} ({study.uid}): {error}. {steps}"
+                    )
         return sequences
 
     def _happen(self, chance):
@@ -210,17 +211,26 @@ def _numbers(document):
     return [float(node.MeasuredValueSequence[0].NumericValue) for node in found]
 
 
-def run_sequences(folder, seeds, say=print):
-    site, sequences = Site(folder), []
+def run_sequences(folder, seeds):
+    """Returns each sequence's steps, or fails once all have run."""
+    site, logs, faults = Site(folder), [], []
     try:
         site.start()
         for start in range(0, len(seeds), SIDE_BY_SIDE):
-            sequences += [sequence.log for sequence in site.run(seeds[start : start + SIDE_BY_SIDE])]
+            sequences = site.run(seeds[start : start + SIDE_BY_SIDE])
             site.pacs.studies.clear()
-            say(f"{len(sequences)} of {len(seeds)} sequences hold")
+            logs += [sequence.log for sequence in sequences]
+            faults += (new := [fault for sequence in sequences for fault in sequence.faults])
+            print(
+                *new,
+                f"{len(logs)} of {len(seeds)} sequences run; faults: {len(faults)}",
+                sep="\n",
+                flush=True,
+            )
     finally:
         site.close()
-    return sequences
+    assert not faults
+    return logs
 
 
 def main(sequences: int = 1000, first_seed: int = 0, keep: Path | None = None):
@@ -231,6 +241,4 @@ def main(sequences: int = 1000, first_seed: int = 0, keep: Path | None = None):
 
 
 if __name__ == "__main__":
-    app = typer.Typer(pretty_exceptions_enable=False)
-    app.command()(main)
-    app()
+    typer.run(main)

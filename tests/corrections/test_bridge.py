@@ -118,6 +118,20 @@ def test_a_patient_corrected_under_new_uids_is_named_in_both_studies(site, ortha
         assert f"study {uid_of(other)} has the same images" in row["reason"]
 
 
+def test_a_merge_is_followed_up_even_if_the_image_that_showed_it_is_rejected(site, orthanc):
+    merged = exam("Anna", "L-CC R-CC")
+    orthanc.add(edited(merged, "L-CC"))
+    site.start_bridge(source=orthanc.address, quiet_s=3)
+    send(
+        site,
+        *edited(merged, "L-CC", PatientID="RETIRED").values(),
+        merged["R-CC"],
+        rejection_note(merged["R-CC"]),
+    )
+    reports(site, orthanc, merged, 1)
+    assert orthanc.patient_ids() == {"ID-Anna"}
+
+
 @pytest.mark.parametrize("has_source", [True, False])
 def test_after_a_merge_nothing_is_sent_under_the_retired_id(site, orthanc, has_source):
     merged = exam("Anna", mass=True)

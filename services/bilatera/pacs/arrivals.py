@@ -2,7 +2,6 @@
 
 import errno
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from bilatera.dicom.header import ImageHeader, read_header
 from bilatera.dicom.kind import BREAST_ONLY
 from bilatera.errors import InputError
 from bilatera.pacs.metrics import BridgeMetrics
-from bilatera.pacs.spool import Spool
+from bilatera.pacs.spool import Spool, cut_short
 from bilatera.pacs.studies import Studies
 
 
@@ -71,7 +70,7 @@ class Arrivals:
     def _keep(self, path: Path, header: ImageHeader, *, pulled: bool) -> bool:
         if header.exclusion or header.raw:
             # The result lists it, but its pixels are never read.
-            os.truncate(path, header.length)
+            cut_short(path, header.length)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"a 2D image may have {MAX_FILE_BYTES >> 20} MiB at most")
         if self._spool.free_mb() < self._min_free_mb:

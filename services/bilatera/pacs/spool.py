@@ -24,6 +24,11 @@ from bilatera.pacs.schema import open_database
 _ABANDONED_S, _STALLED_S = 900, 1
 
 
+def cut_short(path: Path, length: int) -> None:
+    """Truncate a file. A damaged header can claim more bytes than there are, which would lengthen it."""
+    os.truncate(path, min(length, path.stat().st_size))
+
+
 class Spool:
     """Safe to share among threads. Only one process may open it."""
 
@@ -87,7 +92,7 @@ class Spool:
 
     def truncate(self, table: str, name: str, length: int) -> None:
         """Within a transaction: cut a file short once it is on disk."""
-        self._after_commit.append(partial(os.truncate, self.folder / table / name, length))
+        self._after_commit.append(partial(cut_short, self.folder / table / name, length))
 
     def purge(self, studies: Collection[str]) -> None:
         """Remove what is left of deleted studies: in the database's log, and in transfers that broke off."""

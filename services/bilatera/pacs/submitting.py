@@ -15,6 +15,8 @@ from bilatera.pacs.outbox import Outbox
 from bilatera.pacs.repository import Repository
 from bilatera.pacs.studies import Studies
 from bilatera.runtime.logs import log
+from bilatera.study.patient import Patient
+from bilatera.study.study import Study
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 
@@ -102,7 +104,7 @@ class Submitting:
                     repository.remove_study(state.uid)
             return
         study = self._studies.assemble(state.uid, images)
-        if study.refusal == pb.REFUSAL_MIXED_PATIENTS and not state.refreshed:
+        if not state.refreshed and _may_be_merged(study):
             # After a merge, only the PACS knows whose the earlier images now are.
             repository.change(state.uid, lifecycle.in_doubt)
             return
@@ -123,3 +125,9 @@ class Submitting:
         edit = partial(lifecycle.submitted, sent=state, images=images, job=job, refusal=refusal)
         repository.change(state.uid, edit)
         self._metrics.submissions.labels("accepted" if job else "refused").inc()
+
+
+def _may_be_merged(study: Study) -> bool:
+    """Whether its images are of two patients. The one that came last counts even if it has left since."""
+    last = max(study.files, key=lambda file: file.source.modified)
+    return study.refusal == pb.REFUSAL_MIXED_PATIENTS or Patient.of(last.header).conflicts_with(study.patient)
