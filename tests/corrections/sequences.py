@@ -15,6 +15,7 @@ import pytest
 import typer
 
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
@@ -26,7 +27,6 @@ from tests.released.frozen import FROZEN
 from tests.service.harness import Service, until
 from tests.support import USED, changed, scores
 
-BUNDLE = FROZEN / "calibrated"
 STEPS, SIDE_BY_SIDE = 6, 25
 ACTIONS = {"send": 1, "late_image": 2, "move": 2, "reject": 2, "correct_patient": 2, "merge": 1, "delete": 1}
 EVENTS = {"none": 3, "quiet": 3, "PACS down": 2, "PACS full": 1, "restart": 2}
@@ -108,10 +108,11 @@ class Sequence:
 
 class Site:
     def __init__(self, folder):
-        self._folder, self._runner = folder, LocalRunner(Bundle.load(BUNDLE))
+        selected(Bundle.load(FROZEN / "calibrated"), ["lesion"]).write(bundle := folder / "bundle")
+        self._folder, self._runner = folder, LocalRunner(Bundle.load(bundle))
         self.service = service = Service(folder)
         self.pacs = Pacs(service.ports["spare"], service.ports["pacs"])
-        service.settings |= {"bundle": BUNDLE, "spool": folder / "spool", "send_objects": "tid1500"}
+        service.settings |= {"bundle": bundle, "spool": folder / "spool", "send_objects": "tid1500"}
         service.settings |= {"send_to": self.pacs.address, "source": self.pacs.address}
         self._starts = {
             "redis": service.start_redis,
