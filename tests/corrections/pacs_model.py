@@ -30,11 +30,13 @@ class HeldStudy:
     rejected: list = field(default_factory=list)
     retired: dict = field(default_factory=dict)
     """When the bridge was told that each earlier PatientID is wrong."""
+    absences: list = field(default_factory=list)
+    """Each image that left, with when the bridge was told, and when it began to come back."""
     deleted: set | None = None
     """While it is deleted from the service: the instances that it then had."""
     deleted_at: float = 0
     received: list = field(default_factory=list)
-    """Each result, with a time before which the bridge cannot have decided to send it."""
+    """Each result, after the two times between which the bridge decided to send it."""
 
     @property
     def uid(self):
@@ -76,14 +78,14 @@ class Pacs:
         self._server = None
 
     def send(self, objects):
-        """In one association. Returns when the first was acknowledged."""
+        """In one association. Returns when each was acknowledged, by SOPInstanceUID."""
         association = self._entity.associate(HOST, self._bridge_port, ae_title="BILATERA")
-        times = []
+        times = {}
         for dataset in objects:
             assert association.send_c_store(dataset).Status == 0
-            times.append(time.monotonic())
+            times[dataset.SOPInstanceUID] = time.monotonic()
         association.release()
-        return min(times, default=time.monotonic())
+        return times
 
     def _answered(self, event):
         event.assoc.answered_at = time.monotonic()
@@ -91,7 +93,7 @@ class Pacs:
     def _store(self, event):
         if not self.full:
             self.studies[event.dataset.StudyInstanceUID].received.append(
-                (event.assoc.answered_at, event.dataset)
+                (event.assoc.answered_at, time.monotonic(), event.dataset)
             )
         self._answered(event)
         return OUT_OF_RESOURCES if self.full else 0

@@ -2,10 +2,12 @@
 
 A sequence has two studies of its own. Several run side by side, and meet the same outages and kills.
 Once all is quiet, each study's one current result must equal `screen`'s of its present images, the last
-result delivered must be that one, and nothing may have been sent under a name that had been corrected.
+result delivered must be that one, and nothing may have been sent under a name that had been corrected,
+or about an image that had left.
 """
 
 import copy
+import math
 import random
 import tempfile
 import time
@@ -28,7 +30,16 @@ from tests.service.harness import Service, until
 from tests.support import USED, changed, scores
 
 STEPS, SIDE_BY_SIDE = 6, 25
-ACTIONS = {"send": 1, "late_image": 2, "move": 2, "reject": 2, "correct_patient": 2, "merge": 1, "delete": 1}
+ACTIONS = {
+    "send": 1,
+    "late_image": 2,
+    "move": 2,
+    "reject": 2,
+    "correct_patient": 2,
+    "merge": 1,
+    "correct_side": 1,
+    "delete": 1,
+}
 EVENTS = {"none": 3, "quiet": 3, "PACS down": 2, "PACS full": 1, "restart": 2}
 
 
@@ -67,27 +78,38 @@ class Sequence:
         study.images = {name: image for name, image in study.images.items() if name not in moved}
         other.images = other.images | moved
         whole = self._random.random() < 0.5
-        self._pacs.send([*other.images.values(), *study.images.values()] if whole else moved.values())
+        for absence in other.absences:
+            if absence[0] in moved:
+                absence[2] = min(absence[2], time.monotonic())
+        told = self._pacs.send([*other.images.values(), *study.images.values()] if whole else moved.values())
+        study.absences += [[name, told[name], math.inf] for name in moved]
 
     def reject(self, study):
         name = self._random.choice(list(study.images))
         study.rejected.append(image := study.images[name])
         study.images = {other: one for other, one in study.images.items() if other != name}
         retakes = [self._acquire(study, f"{image.ImageLaterality}-{image.ViewPosition}")]
-        objects = [rejection_note(image), *retakes[: self._random.randint(0, 1)]]
+        objects = [note := rejection_note(image), *retakes[: self._random.randint(0, 1)]]
         if len(objects) == 1:
             del study.images[retakes[0].SOPInstanceUID]
-        self._pacs.send(self._random.sample(objects, len(objects)))
+        told = self._pacs.send(self._random.sample(objects, len(objects)))
+        study.absences.append([name, told[note.SOPInstanceUID], math.inf])
+
+    def correct_side(self, study):
+        image = copy.deepcopy(self._random.choice(list(study.images.values())))
+        image.ImageLaterality = "RL"[image.ImageLaterality == "R"]
+        study.images = study.images | {image.SOPInstanceUID: image}
+        self._pacs.send([image])
 
     def correct_patient(self, study):
         """The PACS sends the study again, with the same UIDs."""
         wrong = self._rename(study)
-        study.retired[wrong] = self._pacs.send(study.images.values())
+        study.retired[wrong] = min(self._pacs.send(study.images.values()).values())
 
     def merge(self, study):
         """The PACS says nothing, until a late image has the surviving ID."""
         wrong = self._rename(study)
-        study.retired[wrong] = self._pacs.send([self._acquire(study)])
+        study.retired[wrong] = min(self._pacs.send([self._acquire(study)]).values())
 
     def delete(self, study):
         until(lambda: not self._client.delete_studies([study.uid]).pending, "the deletion")
@@ -173,15 +195,19 @@ class Site:
         until(is_quiet, "quiet", 900)
 
     def _check(self, study):
-        for not_before, document in study.received:
-            assert not_before < study.retired.get(document.PatientID, float("inf")), "sent under a wrong name"
+        for not_before, not_after, document in study.received:
+            assert not_before < study.retired.get(document.PatientID, math.inf), "sent under a wrong name"
+            gone = {name for name, left, back in study.absences if left < not_before and not_after < back}
+            assert gone.isdisjoint(evidence(document)), "sent about an image that had left"
         jobs = list(self.service.client.jobs(study_instance_uid=study.uid, identifiers=True))
         if study.deleted is not None:
             assert not jobs, "a deleted study is back"
-            assert all(not_before < study.deleted_at for not_before, _ in study.received), "sent when deleted"
+            assert all(not_before < study.deleted_at for not_before, *_ in study.received), (
+                "sent when deleted"
+            )
             return
         current = [job.result for job in jobs if job.id in job.current_job_ids]
-        last = study.received[-1][1] if study.received else None
+        last = study.received[-1][-1] if study.received else None
         if not study.images:
             assert not any(result.stages for result in current), "scores with no image"
             assert not last or not _numbers(last), "the PACS has scores with no image"

@@ -5,7 +5,7 @@ import io
 import pydicom
 import pytest
 
-from tests.corrections.support import edited, exam, filed, is_flagged, rejection_note
+from tests.corrections.support import edited, exam, filed, is_flagged, rejection_note, saved
 from tests.dicom_support import CAD_SR, evidence, impression, predecessors
 from tests.pacs.orthanc import Orthanc, private_network
 from tests.pacs.support import send, spooled, uid_of, until_idle
@@ -116,6 +116,62 @@ def test_a_patient_corrected_under_new_uids_is_named_in_both_studies(site, ortha
     for own, other in ((old, new), (new, old)):
         (row,) = rows(site, tmp_path / "out", own)
         assert f"study {uid_of(other)} has the same images" in row["reason"]
+
+
+@pytest.mark.parametrize("has_source", [True, False])
+def test_a_retake_after_the_spool_has_let_the_study_go_loses_no_flag(site, orthanc, has_source):
+    anna = exam("Anna", mass=True, **FORWARDED)
+    site.start_bridge(source=orthanc.address if has_source else "", keep_days=0, quiet_s=2)
+    orthanc.add(anna)
+    (first,) = reports(site, orthanc, anna, 1)
+    until(lambda: not spooled(site))
+    orthanc.add(retake := exam("Anna", "R-CC", **filed(anna)))
+    send(site, rejection_note(anna["R-CC"]), retake["R-CC"])
+    _, second = reports(site, orthanc, anna, 2)
+    if has_source:
+        assert (evidence(second), predecessors(second)) == (instances(anna | retake), [first.SOPInstanceUID])
+    else:
+        assert (predecessors(second), "read both" in impression(second)) == ([], True)
+
+
+def test_a_pull_that_shows_a_result_wrong_sends_its_successor(site, orthanc):
+    beth = exam("Beth", "R-CC", **FORWARDED)
+    misfiled = exam("Anna", "L-CC", mass=True, **filed(beth), **FORWARDED)
+    site.start_bridge(source=orthanc.address, quiet_s=3)
+    orthanc.add(beth | misfiled)
+    (wrong,) = reports(site, orthanc, beth, 1)
+    orthanc.remove_images(misfiled)
+    assert bilatera("pull", "--study", uid_of(beth), "--server", site.address).returncode == 0
+    _, right = reports(site, orthanc, beth, 2)
+    assert (evidence(right), predecessors(right)) == (instances(beth), [wrong.SOPInstanceUID])
+
+
+def test_the_bridge_follows_corrections_that_are_made_with_submit(site, orthanc, tmp_path):
+    anna, beth, cleo = exam("Anna", "L-CC L-MLO", mass=True), exam("Beth", "R-CC"), exam("Cleo", "L-CC")
+    orthanc.add(anna, beth, cleo)
+    orthanc.kill()
+    site.start_bridge(source=orthanc.address, send_objects="cad-sr", quiet_s=3)
+    wrong = (*edited(anna, "L-CC", **filed(beth)).values(), *edited(cleo, PatientID="WRONG").values())
+    send(site, beth["R-CC"], *wrong)
+    stale = until(lambda: len(spooled(site, "outbox")) == 2 and set(spooled(site, "outbox")))
+    assert (
+        bilatera("submit", saved(tmp_path, anna, cleo), "--server", site.address, "--no-wait").returncode == 0
+    )
+    until(lambda: stale.isdisjoint(spooled(site, "outbox")))
+    orthanc.start()
+    (hers,), _ = reports(site, orthanc, beth, 1), reports(site, orthanc, cleo, 1)
+    assert (evidence(hers), orthanc.patient_ids()) == (instances(beth), {"ID-Anna", "ID-Beth", "ID-Cleo"})
+
+
+def test_a_merge_after_the_spool_has_let_the_study_go_is_pulled(site, orthanc, tmp_path):
+    orthanc.add(merged := exam("Anna", "L-CC R-CC", mass=True))
+    site.start_bridge(source=orthanc.address, send_to="", keep_days=0)
+    send(site, *edited(merged, "L-CC", PatientID="RETIRED").values())
+    until(lambda: site.events("pacs", "study submitted") and not spooled(site))
+    send(site, merged["R-CC"])
+    until(lambda: len(site.events("pacs", "study submitted")) == 2)
+    (row,) = rows(site, tmp_path / "out", merged)
+    assert all(row[f"lesion_{side}"] for side in ("left", "right"))
 
 
 def test_a_merge_is_followed_up_even_if_the_image_that_showed_it_is_rejected(site, orthanc):

@@ -102,6 +102,18 @@ def test_a_late_image_does_not_bring_a_deleted_study_back_but_sending_it_anew_do
         assert archive.objects[0].SeriesNumber < archive.objects[1].SeriesNumber
 
 
+def test_a_study_that_the_spool_had_let_go_stays_deleted_too(site):
+    dora = exam("Dora", "L-CC R-CC")
+    site.start_bridge(keep_days=0)
+    send(site, dora["L-CC"])
+    result_of(site, dora)
+    until(lambda: not spooled(site))
+    assert delete(site, dora).returncode == 0
+    send(site, dora["R-CC"])
+    until(lambda: gauge(site, "submissions_total", outcome="deleted") == 1)
+    assert jobs_of(site, dora) == []
+
+
 def test_redis_s_snapshots_are_rewritten_too_and_a_redis_that_will_not_is_named(bare, tiny_bundle):
     bare.start_redis("--save", "3600 1")
     bare.start_gateway(bundle=tiny_bundle)
@@ -115,6 +127,7 @@ def test_redis_s_snapshots_are_rewritten_too_and_a_redis_that_will_not_is_named(
     assert bare.metric("gateway", "bilatera_deletion_failing") == 1
     bare.redis.execute_command("ACL SETUSER default +bgrewriteaof")
     until(lambda: not holding(bare.folder / "redis", "Anna"))
+    assert [delete(bare, anna).returncode for _ in range(2)] == [0, 1]
 
 
 def test_a_deletion_that_s3_denies_says_so_and_is_tried_again(bare, tiny_bundle):

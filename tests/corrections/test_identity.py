@@ -3,6 +3,7 @@
 import hashlib
 
 import pytest
+from pydicom.encaps import generate_frames
 from pydicom.uid import ImplicitVRLittleEndian, RLELossless
 
 from bilatera.intake.discover import find_studies
@@ -30,6 +31,7 @@ def hash_of_lines(uid, patient_id, *lines):
 def test_a_client_can_compute_the_identity_from_the_files_bytes(tmp_path, syntax):
     images = exam("Anna", "L-CC R-CC R-MLO")
     for image in images.values():
+        image.DataSetTrailingPadding = bytes(8)
         if syntax == "compressed":
             image.compress(RLELossless, generate_instance_uid=False)
         elif syntax == "implicit":
@@ -39,8 +41,10 @@ def test_a_client_can_compute_the_identity_from_the_files_bytes(tmp_path, syntax
     for view in ("L-CC", "R-CC"):
         content, uid = (folder / f"0/{view}.dcm").read_bytes(), images[view].SOPInstanceUID
         data_set = content[144 + int.from_bytes(content[140:144], "little") :]
-        value = data_set.index(b"\xe0\x7f\x10\x00") + (8 if syntax == "implicit" else 12)
-        hashes = f"header_sha256={sha256(data_set[:value])} pixel_data_sha256={sha256(data_set[value:])}"
+        (pixels,) = (
+            generate_frames(images[view].PixelData) if syntax == "compressed" else [images[view].PixelData]
+        )
+        hashes = f"header_sha256={sha256(data_set.replace(pixels, b''))} pixel_data_sha256={sha256(pixels)}"
         lines[uid] = f"image sop_instance_uid={uid} {hashes}"
     expected = hash_of_lines(images["L-CC"].StudyInstanceUID, "ID-Anna", *map(lines.get, sorted(lines)))
     assert identity(folder) == expected

@@ -29,23 +29,48 @@ def rows_by_study(out):
     return {row["study_instance_uid"]: row for row in summary(out)}
 
 
-def test_an_image_counts_only_in_the_study_that_has_its_latest_copy(tmp_path, run, out):
+@pytest.mark.parametrize("runs", [1, 2])
+def test_an_image_counts_only_in_the_study_that_has_its_latest_copy(tmp_path, run, out, runs):
     anna, beth = exam("Anna", mass=True), exam("Beth", "R-CC R-MLO")
     misfiled = saved(tmp_path, beth | edited(anna, "L-CC L-MLO", **filed(beth)))
-    for path in misfiled.rglob("*.dcm"):
-        os.utime(path, (1, 1))
-    assert run(misfiled, saved(tmp_path, anna)).returncode == 0
+    moved = saved(
+        tmp_path, edited(anna, InstanceCoercionDateTime="20260102", DataSetTrailingPadding=bytes(8))
+    )
+    calls = [[misfiled, moved]] if runs == 1 else [[misfiled], [moved]]
+    assert [run(*inputs).returncode for inputs in calls] == [0, 1][:runs]
     rows = rows_by_study(out)
     assert (is_flagged(rows[uid_of(anna)]), is_flagged(rows[uid_of(beth)])) == (True, False)
     assert rows[uid_of(beth)]["lesion_left"] == ""
 
 
-def test_an_image_in_two_studies_with_nothing_to_tell_the_later_is_refused_in_both(tmp_path):
+def test_the_files_times_do_not_decide_between_two_patients(tmp_path):
     anna, beth = exam("Anna", "L-CC L-MLO"), exam("Beth", "R-CC")
     folder = saved(tmp_path, anna, beth | edited(anna, "L-CC", **filed(beth)))
-    for path in folder.rglob("*.dcm"):
-        os.utime(path, (1, 1))
+    os.utime(folder / "0/L-CC.dcm", (1, 1))
     assert [len(study.candidates) for study in find_studies([folder]).studies] == [1, 1]
+
+
+def test_a_note_and_a_retake_alone_do_not_hide_the_other_breast_s_flag(tmp_path, run, out):
+    anna = exam("Anna", mass=True)
+    run(saved(tmp_path, anna))
+    news = exam("Anna", "R-CC", **filed(anna)) | {"note": rejection_note(anna["R-CC"])}
+    assert run(saved(tmp_path, news)).returncode == 1
+    assert ["FLAGGED" in row["reason"] for row in summary(out)] == [True, True]
+    assert run(saved(tmp_path, anna, news)).returncode == 0
+    assert [(row["status"], is_flagged(row)) for row in summary(out)] == [("screened", True)]
+
+
+@pytest.mark.parametrize("later", ["another woman's, with the same UIDs", "damaged"])
+def test_a_flag_is_not_lost_to_a_later_run_that_did_not_read_its_image(tmp_path, run, out, later):
+    anna = exam("Anna", "L-CC", mass=True)
+    run(saved(tmp_path, anna))
+    uids = {"StudyInstanceUID": uid_of(anna), "SOPInstanceUID": anna["L-CC"].SOPInstanceUID}
+    run(
+        saved(
+            tmp_path, edited(anna, PixelData=bytes(8)) if later == "damaged" else exam("Beth", "L-CC", **uids)
+        )
+    )
+    assert [is_flagged(row) for row in summary(out)] == [False, True]
 
 
 @pytest.mark.parametrize(("title", "left"), [("113001", 1), ("113037", 1), ("113038", 1), ("113000", 2)])
@@ -115,13 +140,15 @@ def test_two_women_under_one_uid_are_never_screened_together(alone, patient_id, 
     assert (result.refusal == pb.REFUSAL_MIXED_PATIENTS, bool(result.stages)) == (mixed, not mixed)
 
 
-def test_the_same_pixels_in_two_studies_are_named_in_both(tmp_path, run, out):
+@pytest.mark.parametrize("runs", [1, 2])
+def test_the_same_pixels_in_two_studies_are_named_in_both(tmp_path, run, out, runs):
     old = exam("Anna", "L-CC")
     new = edited(old, PatientID="CORRECTED", StudyInstanceUID=generate_uid(), SOPInstanceUID=generate_uid())
-    assert run(saved(tmp_path, old, new)).returncode == 0
+    for studies in [[old, new]] if runs == 1 else [[old], [new]]:
+        assert run(saved(tmp_path, *studies)).returncode == 0
+    assert f"study {uid_of(old)} has the same images" in rows_by_study(out)[uid_of(new)]["reason"]
     for own, other in ((old, new), (new, old)):
         warning = f"study {uid_of(other)} has the same images"
-        assert warning in rows_by_study(out)[uid_of(own)]["reason"]
         assert sorted(holding(out / uid_of(own), warning)) == ["report.html", "result.json"]
 
 
@@ -138,10 +165,11 @@ def test_a_refusal_and_another_version_s_result_run_again(tmp_path, run, out):
 
 def test_empty_files_beside_a_good_study_are_a_lost_study(tmp_path, run):
     folder = saved(tmp_path, exam("Anna", "L-CC"))
-    for number in range(4):
-        (folder / f"lost-{number}.dcm").touch()
+    lost, harmless = ["a.dcm", "IM000001", "1.2.840.5", "study.zip"], [".gitkeep", "_SUCCESS", "notes1.txt"]
+    for name in lost + harmless:
+        (folder / name).touch()
     done = run(folder)
-    assert (done.returncode, done.stderr.count("lost-")) == (1, 4)
+    assert (done.returncode, [name for name in lost + harmless if f"/{name}:" in done.stderr]) == (1, lost)
 
 
 def test_a_second_run_into_one_folder_is_refused(tmp_path, run, out):
@@ -161,6 +189,26 @@ def test_default_outputs_hold_no_file_name_and_the_terminal_names_a_refused_file
     done = run(folder, write_manifest(tmp_path / "DOE_JANE.csv", rows))
     assert all(name in done.stderr for name in ("DOE_JANE_R-CC.dcm", "DOE_JANE.zip", "DOE_JANE_missing.png"))
     assert holding(out, "JANE", "Anna") == []
+
+
+def test_a_result_kept_from_a_run_with_identifiers_puts_none_in_the_overview(tmp_path, run, out):
+    images = exam("Anna", "L-CC R-CC R-MLO")
+    images["R-CC"].PixelData = images["R-CC"].PixelData[:100]
+    run(saved(tmp_path, {"DOE_JANE": images["R-CC"], "b": images["L-CC"]}), "--identifiers")
+    run(saved(tmp_path, edited(images, "R-MLO")))
+    assert len(summary(out)) == 2
+    assert {stat.S_IMODE((out / name).stat().st_mode) for name in holding(out, "JANE", "Anna")} == {0o600}
+
+
+def test_pictures_screened_by_0_3_0_are_replaced_and_not_doubled(tmp_path, run, out):
+    manifest = write_manifest(tmp_path / "list.csv", write_pictures(tmp_path)[:1])
+    run(manifest)
+    (path,) = out.glob("*/result.json")
+    record = json.loads(path.read_text()) | {"software_version": "0.3.0"}
+    del record["images"][0]["pixel_data_sha256"]
+    path.write_text(json.dumps(record))
+    run(manifest)
+    assert len(summary(out)) == 1
 
 
 def test_outputs_that_name_a_patient_are_private_and_go_with_a_run_without(tmp_path, run, out):

@@ -91,6 +91,52 @@ def test_another_patient_under_a_study_s_uid_is_refused(desk, other):
     assert desk.current(anna) == [first.result]
 
 
+def test_another_patient_is_refused_even_with_the_same_instance_uids(desk):
+    anna = exam("Anna", "L-CC", mass=True)
+    desk.send(anna)
+    beth = exam("Beth", "L-CC", StudyInstanceUID=uid_of(anna), SOPInstanceUID=anna["L-CC"].SOPInstanceUID)
+    assert "another patient's study" in status_of(desk.send, beth, replace=True)
+
+
+def test_a_note_and_a_retake_alone_do_not_hide_the_other_breast_s_flag(desk):
+    anna = exam("Anna", mass=True)
+    desk.send(anna)
+    retake = exam("Anna", "R-CC", **filed(anna))
+    desk.send(retake | {"note": rejection_note(anna["R-CC"])})
+    assert ["FLAGGED" in row["reason"] for row in desk.results()] == [True, True]
+    assert desk.fetched.returncode == 1
+    desk.send(anna | retake)
+    assert [(row["status"], is_flagged(row)) for row in desk.results()] == [("screened", True)]
+
+
+def test_a_failure_neither_replaces_scores_nor_vanishes_behind_other_views(desk, running):
+    anna, beth = exam("Anna", "L-CC R-CC", mass=True), exam("Beth", "L-CC R-CC")
+    desk.send(anna)
+    running.terminate("worker")
+    try:
+        for images, replace in ((edited(anna, "R-CC"), True), (edited(beth, "L-CC"), False)):
+            (study,) = find_studies([saved(desk.folder, images)]).studies
+            desk.client.cancel(desk.client.submit(study, replace=replace).job.id)
+    finally:
+        running.start_worker()
+    desk.send(edited(beth, "R-CC"))
+    for images in (anna, beth):
+        assert [result.status for result in desk.current(images)] == [
+            pb.STUDY_STATUS_PARTIAL,
+            pb.STUDY_STATUS_FAILED,
+        ]
+    desk.send(beth)
+    assert len(desk.current(beth)) == 1
+
+
+def test_submit_keeps_a_flagged_result_in_its_folder_while_that_is_current(desk, running):
+    anna, remote = exam("Anna", "L-CC R-CC", mass=True), ("--server", running.address)
+    for images in (anna, edited(anna, "R-CC")):
+        bilatera("submit", saved(desk.folder, images), *remote, "--out", out := desk.folder / "out")
+    later, kept = summary(out)
+    assert (is_flagged(kept), "FLAGGED" in later["reason"], "sent last" in kept["reason"]) == (True,) * 3
+
+
 def test_submit_says_that_it_refused_another_patient_and_takes_a_corrected_name(desk):
     anna = exam("Anna", "L-CC", mass=True)
     first = desk.send(anna)

@@ -1,20 +1,20 @@
 """Screens many studies into an output folder, on every core."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from bilatera.batch.corrections import compare_with_folder, obey_rejections
 from bilatera.batch.workers import Models, on_every_core
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Device
 from bilatera.intake.discover import Discovery
-from bilatera.report import words
 from bilatera.report.dicom.revision import Revision
 from bilatera.report.files import pictorial_files
 from bilatera.report.folder import DICOM_FOLDER, OutputFolder
 from bilatera.runtime.pool import Crash
-from bilatera.study.corrections import REJECTED, batch_clash_warnings, withdraw, without_rejected
+from bilatera.study.corrections import without_rejected
 from bilatera.study.identity import fingerprints, is_reusable, study_identity
 from bilatera.study.result import unscreened_result
 from bilatera.study.screening import Screening
@@ -56,7 +56,7 @@ def screen_batch(
     batch, screener = Batch(), _Screener(bundle, out, identifiers, dicom, replace)
     studies = [study for study in found.studies if study.uid]
     with out.writing():
-        corrected = set(_obey_rejections(found, out))
+        corrected = set(obey_rejections(found, out))
         studies = [without_rejected(study, out.rejected(study.uid)) for study in studies]
         for study, answer in on_every_core(screener, studies, bundle, device, jobs=jobs):
             finished = screener.failed(study, answer.reason) if isinstance(answer, Crash) else answer
@@ -67,7 +67,7 @@ def screen_batch(
             corrected.discard(study.uid)
             on_study()
         batch.results += [result for uid in corrected for result in out.results(uid)]
-        _warn(batch.results, out)
+        batch.results += compare_with_folder(batch.results, out)
         batch.results += [
             unscreened_result(study, bundle.reference, identifiers=identifiers)
             for study in found.studies
@@ -75,30 +75,6 @@ def screen_batch(
         ]
         batch.results = out.finish(batch.results, found.skipped, identifiers=identifiers)
     return batch
-
-
-def _obey_rejections(found: Discovery, out: OutputFolder) -> Iterator[str]:
-    """Remember the rejection notes, withdraw the results that they outdate, and yield those studies."""
-    for uid, instances in found.rejected.items():
-        rejected = dict.fromkeys(out.rejected(uid, instances), REJECTED.reason)
-        for result in out.results(uid):
-            if withdraw(result, rejected):
-                out.write_result(result, pictorial_files(Screening(result)))
-                yield uid
-
-
-def _warn(results: Sequence[pb.StudyResult], out: OutputFolder) -> None:
-    """Have each result name its study's other results, and the studies that have the same images."""
-    by_study: dict[str, list[pb.StudyResult]] = {}
-    for result in results:
-        by_study.setdefault(result.study_instance_uid, []).append(result)
-    for result, clashes in zip(results, batch_clash_warnings(results), strict=True):
-        others = [
-            words.other_result(other, f"folder {words.folder(other)}", later=not other.folder)
-            for other in by_study[result.study_instance_uid]
-            if other is not result
-        ]
-        out.set_warnings(result, others + clashes)
 
 
 @dataclass
@@ -135,7 +111,9 @@ class _Screener:
             study, self.bundle.reference, failure=cause, identifiers=self.identifiers, hashes=hashes
         )
         with suppress(OSError):  # The summary still carries the failure.
-            self.out.add_result(result, pictorial_files(Screening(result)), replace=self.replace)
+            self.out.add_result(
+                result, pictorial_files(Screening(result)), replace=self.replace, present_state=True
+            )
         with suppress(Exception):  # Making the objects may be what broke down.
             self._write(study, Screening(result))
         return Finished(result)
@@ -149,7 +127,7 @@ class _Screener:
             revision = Revision(content_hash(result, study), datetime.now(UTC))
             for made in result_objects(result, study, revision, files.__getitem__):
                 files[f"{DICOM_FOLDER}/{made.name}.dcm"] = made.content
-        self.out.add_result(result, files.items(), replace=self.replace)
+        self.out.add_result(result, files.items(), replace=self.replace, present_state=True)
 
     def _can_reuse(self, kept: pb.StudyResult, study: Study) -> bool:
         """Whether the folder holds all the files that this run would write for the study."""

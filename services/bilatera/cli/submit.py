@@ -82,6 +82,7 @@ def submit(
             for _, reply in progress.track(pairs, description="Screening"):
                 sender.wait(reply)
             results = [sender.collect(study, reply, folder) for study, reply in pairs]
+            results += [kept for result in list(results) for kept in _kept_beside(result, folder)]
             results = folder.finish(results, found.skipped, identifiers=identifiers)
 
     accepted = [reply for reply in replies if isinstance(reply, api.SubmitStudyResponse)]
@@ -143,7 +144,7 @@ class _Sender:
             try:
                 job = self.client.wait(reply.job.id, identifiers=self.identifiers)
                 if files := download(self.client, job, folder):
-                    folder.add_result(job.result, files, replace=self.replace)
+                    folder.add_result(job.result, files, replace=list(job.current_job_ids) == [job.id])
                 folder.remove_dicom(study.uid)
                 return job.result
             except ServiceError as error:
@@ -155,6 +156,15 @@ class _Sender:
 
     def _unscreened(self, study: Study, failure: str = "") -> pb.StudyResult:
         return unscreened_result(study, self.bundle, failure=failure, identifiers=self.identifiers)
+
+
+def _kept_beside(result: pb.StudyResult, folder: OutputFolder) -> list[pb.StudyResult]:
+    """The study's earlier results in the folder that this one has not superseded, which now say so."""
+    uid = result.study_instance_uid
+    kept = [one for one in folder.results(uid) if one.folder] if uid else []
+    for one in kept:
+        folder.set_warnings(one, [words.other_result(result, f"folder {uid}", later=True)])
+    return kept
 
 
 def _raise_outage(error: ServiceError) -> None:

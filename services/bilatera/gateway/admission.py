@@ -64,11 +64,13 @@ class Admission:
             record = self._rejoin(record, start.priority, start.batch, replace=start.replace)
         else:
             announce(self._services.celery, record)
-        self._correct_earlier_jobs(record)
+        self._corrections.follow(record, tell_bridge=not start.HasField("deletions_cursor"))
         return record, duplicate
 
     def resubmit(self, request: api.ResubmitStudyRequest) -> JobRecord:
         priority = _checked(request.priority, request.batch)
+        if request.HasField("deletions_cursor"):
+            self._feed.check_not_deleted(request.study_instance_uid, request.deletions_cursor)
         history = History(self._jobs, request.study_instance_uid)
         record = history.duplicate(request.images_digest, self._services.bundle.sha256)
         # A failed job may have failed for want of its images, so they are sent again.
@@ -77,7 +79,7 @@ class Admission:
         if history.has_another_patient(record, replace=request.replace):
             raise InputError(ANOTHER_PATIENT)
         record = self._rejoin(record, priority, request.batch, replace=request.replace)
-        self._correct_earlier_jobs(record)
+        self._corrections.follow(record, tell_bridge=not request.HasField("deletions_cursor"))
         return record
 
     def _receive(self, parts: Iterator[api.SubmitStudyRequest], count: int, folder: Path) -> list[StoredFile]:
@@ -188,13 +190,6 @@ class Admission:
         if record.announced_at != job.announced_at:
             announce(self._services.celery, record)
         return record
-
-    def _correct_earlier_jobs(self, record: JobRecord) -> None:
-        """Withdraw the results that rest on images which have left this study, or have come to it."""
-        self._corrections.withdraw(
-            record.job.study_instance_uid, record.withdrawn, sent_before=record.sent_at
-        )
-        self._corrections.take_from_other_studies(record)
 
 
 def _checked(priority: api.Priority, *names: str) -> api.Priority:

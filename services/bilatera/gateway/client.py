@@ -109,6 +109,7 @@ class Client:
             priority=priority,
             batch=batch,
             replace=replace,
+            deletions_cursor=deletions_cursor,
         )
         try:
             return api.SubmitStudyResponse(

@@ -2,6 +2,7 @@
 
 import calendar
 import os
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
@@ -22,6 +23,8 @@ MAX_ZIP_DEPTH = 3
 
 # Programs and documents that are zips inside.
 _PACKAGE_SUFFIXES = (".jar", ".docx", ".xlsx", ".pptx", ".odt", ".ods")
+# As discs and archives name DICOM files: IM000001, or a UID.
+_NUMBERED = re.compile(r"[A-Za-z]{0,5}[._-]?[0-9][0-9._-]*")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,14 @@ def find_studies(paths: Iterable[str | PathLike[str]]) -> Discovery:
         else:
             search.path(path)
     return search.finish()
+
+
+def _may_be_lost(name: str, start: bytes) -> bool:
+    """Whether a file that is no DICOM has the name of one that should hold images."""
+    if name.startswith("._") or start.startswith(b"PK"):
+        return False
+    named = name.lower().endswith((".dcm", ".dicom", ".ima", ".zip"))
+    return named or (not start.strip(b"\0") and bool(_NUMBERED.fullmatch(name)))
 
 
 class _Search:
@@ -122,8 +133,8 @@ class _Search:
                 self._refuse(source, str(error))
         elif source.name.lower().endswith(PICTURE_SUFFIXES):
             self._skip(source, "a picture; to screen it, list it in a CSV manifest and pass that")
-        elif source.name.lower().endswith((".dcm", ".dicom")) and not source.name.startswith("._"):
-            self._skip(source, "named as DICOM, but empty or not DICOM; send it again", damaged=True)
+        elif _may_be_lost(source.name, start):
+            self._skip(source, "named as DICOM or a zip, but empty or neither; send it again", damaged=True)
         else:
             self._skip(source, "not DICOM")
 

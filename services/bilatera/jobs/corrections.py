@@ -8,8 +8,9 @@ from bilatera.jobs.deletion_feed import DeletionFeed
 from bilatera.jobs.history import History
 from bilatera.jobs.store import PREFIX, JobStore, NoSuchJob, of_image, result_or_fallback
 from bilatera.runtime.logs import log
-from bilatera.study.corrections import NEIGHBOURS, REJECTED, clash_warnings, held_images, moved_to
-from bilatera.study.supersession import image_keys, is_same_image
+from bilatera.study.corrections import NEIGHBOURS, REJECTED, clash_warnings, moved_images
+from bilatera.study.supersession import held_images, image_keys
+from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1.record_pb2 import JobRecord
 
@@ -18,7 +19,7 @@ class Corrections:
     """Every method is safe to repeat, and a caller that is cut off must repeat it."""
 
     def __init__(self, jobs: JobStore) -> None:
-        self._jobs = jobs
+        self._jobs, self._feed = jobs, DeletionFeed(jobs)
 
     def rejected(self, study_uid: str) -> set[str]:
         with self._jobs.connection() as client:
@@ -29,7 +30,8 @@ class Corrections:
         if new := set(instances) - self.rejected(study_uid):
             with self._jobs.connection() as client, client.pipeline() as transaction:
                 transaction.sadd(_rejected(study_uid), *new)
-                DeletionFeed(self._jobs).add(transaction, study_uid=study_uid, rejected=new)
+                rejection = pacs.Deletion(study_instance_uid=study_uid, rejected_sop_instance_uids=new)
+                self._feed.add(transaction, rejection)
                 transaction.execute()
         self.withdraw(study_uid, {})
 
@@ -39,25 +41,23 @@ class Corrections:
         for record in History(self._jobs, study_uid).records if rejected or reasons else ():
             self._withdraw(record, {**reasons, **rejected} if record.sent_at < sent_before else rejected)
 
-    def take_from_other_studies(self, record: JobRecord) -> None:
-        """Withdraw the jobs of other studies that were sent earlier with one of this job's instances.
+    def follow(self, record: JobRecord, *, tell_bridge: bool) -> None:
+        """A job has been sent. Withdraw the results that rest on images which have left or joined its study.
 
-        A study of the same PatientID and the very same instances is a copy. It stays, and `clashes` names it.
+        The bridge is told what is now wrong with its copies, unless the job is its own.
         """
-        result = result_or_fallback(record)
-        own = {
-            i.sop_instance_uid: i for i in held_images(result) if i.sop_instance_uid and i.pixel_data_sha256
-        }
-        reason = moved_to(record.job.study_instance_uid).reason
-        for other in self._neighbours(result, list(own)):
-            theirs = result_or_fallback(other)
-            if other.sent_at < record.sent_at and _contents(theirs) != _contents(result):
-                moved = [
-                    image.sop_instance_uid
-                    for image in held_images(theirs)
-                    if image.sop_instance_uid in own and is_same_image(image, own[image.sop_instance_uid])
-                ]
-                self._withdraw(other, dict.fromkeys(moved, reason))
+        uid, result = record.job.study_instance_uid, result_or_fallback(record)
+        self.withdraw(uid, record.withdrawn, sent_before=record.sent_at)
+        if tell_bridge and (misfiled := History(self._jobs, uid).misfiled(record)):
+            self._feed.announce([pacs.Deletion(study_instance_uid=uid, misfiled_job_ids=misfiled)])
+        instances = [image.sop_instance_uid for image in held_images(result) if image.sop_instance_uid]
+        for other in self._neighbours(result, instances):
+            if other.sent_at < record.sent_at and (moved := moved_images(result_or_fallback(other), result)):
+                if tell_bridge:
+                    move = pacs.Deletion(moved_sop_instance_uids=moved, moved_to_study_instance_uid=uid)
+                    move.study_instance_uid = other.job.study_instance_uid
+                    self._feed.announce([move])
+                self._withdraw(other, moved)
 
     def clashes(self, result: pb.StudyResult) -> list[str]:
         """Warn of the other studies whose current results rest on the same images."""
@@ -84,8 +84,3 @@ class Corrections:
 
 def _rejected(study_uid: str) -> str:
     return f"{PREFIX}rejected:{study_uid}"
-
-
-def _contents(result: pb.StudyResult) -> tuple[str, set[str]]:
-    instances = {image.sop_instance_uid for image in result.images if image.pixel_data_sha256 or image.id}
-    return result.identifiers.patient_id, instances

@@ -17,8 +17,9 @@ from bilatera.jobs.deletion_feed import DeletionFeed
 from bilatera.jobs.files import FileStore
 from bilatera.jobs.layout import results_folder, uploads_folder
 from bilatera.jobs.pulls import PullStore
-from bilatera.jobs.store import PREFIX, JobStore, NoSuchJob, of_study
+from bilatera.jobs.store import PREFIX, JobStore, NoSuchJob, of_study, result_or_fallback
 from bilatera.runtime.logs import log
+from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
 
@@ -56,11 +57,13 @@ class Deletion:
         self, uids: Collection[str], on_removed: Callable[[JobRecord], object]
     ) -> api.DeleteStudiesResponse:
         deadline, reply = time.monotonic() + WAIT_S, api.DeleteStudiesResponse()
-        # From here on, the gateway refuses these studies from a bridge that does not know of this.
-        cursor = self._feed.add_studies(uids)
-        records = self._jobs.get_many(
-            [job_id for uid in uids for job_id in self._jobs.members(of_study(uid))]
-        )
+        deletions = {uid: pacs.Deletion(study_instance_uid=uid) for uid in uids}
+        for record in self._records(uids):
+            images = deletions[record.job.study_instance_uid].deleted_sop_instance_uids
+            images.extend({image.sop_instance_uid for image in result_or_fallback(record).images} - {*images})
+        cursor = self._feed.announce(list(deletions.values()))
+        # Read again, since the bridge may have submitted until now.
+        records = self._records(uids)
         self._clear_pulls(records)
         for record in records:
             with suppress(NoSuchJob):
@@ -74,8 +77,10 @@ class Deletion:
         if state[0]:
             reply.pending.append("the bridge's spool (the bridge has not answered)")
         for uid in uids:
-            if uid in folders.values() or self._feed.was_cleared(uid):
+            if self._feed.take_unreported(uid) or uid in folders.values():
                 reply.jobs[uid] += 0
+        if reply.pending:
+            self._feed.note_unreported(reply.jobs)
         return reply
 
     def remove(self, job_id: str, *, only_if: Callable[[JobRecord], bool] | None = None) -> JobRecord | None:
@@ -85,7 +90,7 @@ class Deletion:
             if only_if and not only_if(record):
                 return False
             if not only_if:
-                self._feed.add(transaction, job_id=job_id)
+                self._feed.add(transaction, pacs.Deletion(job_id=job_id))
             if record.job.state == api.JOB_STATE_RUNNING:
                 transaction.set(_held(results_folder(job_id)), 1, exat=int(record.lease_ends_at) + 1)
             redis_files.note_deletion(transaction)
@@ -125,6 +130,9 @@ class Deletion:
             return []
         self._failed("deleted jobs not purged", cause=fault)
         return [fault]
+
+    def _records(self, uids: Iterable[str]) -> list[JobRecord]:
+        return self._jobs.get_many([job_id for uid in uids for job_id in self._jobs.members(of_study(uid))])
 
     def _clear_pulls(self, records: Iterable[JobRecord]) -> None:
         PullStore(self._jobs).forget(

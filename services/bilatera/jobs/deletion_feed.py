@@ -1,8 +1,8 @@
-"""The feed from which the bridge learns of deletions and rejections, and how far each bridge has read it."""
+"""The feed from which the bridge learns of deletions and corrections, and how far each bridge has read it."""
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from redis.client import Pipeline
 
@@ -17,42 +17,40 @@ _A_PAGE = 1000
 # A bridge asks twice a second. Noting each call would cost Redis a sync each time.
 _NOTED_EVERY_S = 2
 _SILENT_S = 10
-_CLEARED_KEPT_S = 120
 
 
 class Deleted(BilateraError):
-    """A bridge sent a study before it had learnt of that study's deletion."""
+    """A bridge sent a study before it had learnt of that study's deletion or correction."""
 
 
 class DeletionFeed:
     def __init__(self, jobs: JobStore) -> None:
         self._jobs = jobs
 
-    def add(
-        self, transaction: Pipeline, *, job_id: str = "", study_uid: str = "", rejected: Collection[str] = ()
-    ) -> None:
-        oldest_ms = round(1000 * (self._jobs.now() - KEPT_S))
-        rejection = json.dumps(sorted(rejected))
-        transaction.xadd(_FEED, {"job": job_id, "study": study_uid, "rejected": rejection}, minid=oldest_ms)
+    def add(self, transaction: Pipeline, deletion: pacs.Deletion) -> None:
+        entry = {"job": deletion.job_id, "deletion": deletion.SerializeToString()}
+        transaction.xadd(_FEED, entry, minid=round(1000 * (self._jobs.now() - KEPT_S)))  # type: ignore[arg-type]
 
-    def add_studies(self, uids: Collection[str]) -> str:
-        """Announce that the studies are deleted, and return the cursor of the last."""
+    def announce(self, deletions: Sequence[pacs.Deletion]) -> str:
+        """Add entries about studies, and return the last one's cursor.
+
+        From then on, the gateway refuses those studies from a bridge that has not read so far.
+        """
         with self._jobs.connection() as client, client.pipeline() as transaction:
-            transaction.delete(*map(_cleared, uids))
-            for uid in uids:
-                self.add(transaction, study_uid=uid)
-            _, *cursors = transaction.execute()
-            for uid, cursor in zip(uids, cursors, strict=True):
-                transaction.set(deleted_key(uid), cursor, ex=KEPT_S)
+            for deletion in deletions:
+                self.add(transaction, deletion)
+            cursors = transaction.execute()
+            for deletion, cursor in zip(deletions, cursors, strict=True):
+                transaction.set(deleted_key(deletion.study_instance_uid), cursor, ex=KEPT_S)
             transaction.execute()
         return str(cursors[-1].decode())
 
     def check_not_deleted(self, uid: str, cursor: str) -> None:
-        """Raise `Deleted` if the study's deletion lies after the cursor."""
+        """Raise `Deleted` if an entry about the study lies after the cursor."""
         with self._jobs.connection() as client:
             deletion = client.get(deleted_key(uid))
         if deletion and _position(deletion.decode()) > _position(cursor):
-            raise Deleted("the study has been deleted; read ListDeletions first")
+            raise Deleted("the study has been deleted or corrected; read ListDeletions first")
 
     def read(self, request: pacs.ListDeletionsRequest) -> pacs.ListDeletionsResponse:
         _position(request.cursor)
@@ -62,14 +60,11 @@ class DeletionFeed:
                 _FEED, f"({reply.cursor}" if reply.cursor else "-", count=_A_PAGE
             ):
                 reply.cursor = cursor.decode()
-                time = _position(reply.cursor)[0] / 1000
-                reply.deletions.add(
-                    job_id=entry[b"job"],
-                    study_instance_uid=entry.get(b"study"),
-                    rejected_sop_instance_uids=json.loads(entry.get(b"rejected", "[]")),
-                    time=time,
-                    age_s=now - time,
-                )
+                # An entry of 0.3.0 has the job alone.
+                deletion = reply.deletions.add(job_id=entry[b"job"])
+                deletion.MergeFromString(entry.get(b"deletion", b""))
+                deletion.time = _position(reply.cursor)[0] / 1000
+                deletion.age_s = now - deletion.time
         reply.job_ids.extend(deletion.job_id for deletion in reply.deletions if deletion.job_id)
         if request.bridge_id:
             self._note(request, now)
@@ -87,10 +82,15 @@ class DeletionFeed:
         )
         return behind, last_heard < self._jobs.now() - _SILENT_S
 
-    def was_cleared(self, uid: str) -> bool:
-        """Whether the bridge has just said that it held the study."""
+    def note_unreported(self, uids: Collection[str]) -> None:
+        """Something of these studies has been deleted, and nobody has yet been told that all of it is."""
         with self._jobs.connection() as client:
-            return bool(client.exists(_cleared(uid)))
+            for uid in uids:
+                client.set(_unreported(uid), 1, ex=KEPT_S)
+
+    def take_unreported(self, uid: str) -> bool:
+        with self._jobs.connection() as client:
+            return bool(client.delete(_unreported(uid)))
 
     def forget_bridges(self) -> None:
         with self._jobs.connection() as client:
@@ -103,9 +103,8 @@ class DeletionFeed:
     def _note(self, request: pacs.ListDeletionsRequest, now: float) -> None:
         cursor, heard = self._bridges().get(request.bridge_id, ("", 0))
         if cursor != request.cursor or now - heard > _NOTED_EVERY_S:
+            self.note_unreported(request.cleared_study_instance_uids)
             with self._jobs.connection() as client, client.pipeline() as transaction:
-                for uid in request.cleared_study_instance_uids:
-                    transaction.set(_cleared(uid), 1, ex=_CLEARED_KEPT_S)
                 transaction.hset(_BRIDGES, request.bridge_id, json.dumps([request.cursor, now]))
                 transaction.expire(_BRIDGES, KEPT_S)
                 transaction.execute()
@@ -115,8 +114,8 @@ def deleted_key(uid: str) -> str:
     return f"{PREFIX}deleted:{uid}"
 
 
-def _cleared(uid: str) -> str:
-    return f"{PREFIX}cleared:{uid}"
+def _unreported(uid: str) -> str:
+    return f"{PREFIX}unreported:{uid}"
 
 
 def _position(cursor: str) -> tuple[int, ...]:

@@ -43,6 +43,12 @@ class History:
             if record.job.id not in superseded
         )
 
+    def misfiled(self, corrected: JobRecord) -> list[str]:
+        """The earlier jobs that were sent under another patient than this one."""
+        patient = _outcome(corrected).patient
+        earlier = (record for record in self.records if record.sent_at < corrected.sent_at)
+        return [record.job.id for record in earlier if _outcome(record).patient.conflicts_with(patient)]
+
 
 def _successors(records: Sequence[JobRecord]) -> dict[str, str]:
     return superseded_by(

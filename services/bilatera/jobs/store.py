@@ -18,8 +18,7 @@ from redis.retry import Retry
 from bilatera.errors import BilateraError, Outage
 from bilatera.jobs.layout import results_folder, uploads_folder
 from bilatera.jobs.settings import Settings
-from bilatera.study.corrections import held_images
-from bilatera.study.supersession import image_keys
+from bilatera.study.supersession import held_images, image_keys
 from bilatera.v1 import result_pb2 as pb
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord

@@ -108,6 +108,11 @@ def in_doubt(state: StudyState, now: float, destination: str = "") -> StudyState
     return replace(_collecting(state, now, 0, destination or state.destination), phase=Phase.REFRESHING)
 
 
+def misfiled(state: StudyState, now: float, destination: str) -> StudyState:
+    """Its job was of the wrong patient, and that job's images are gone."""
+    return in_doubt(replace(images_changed(state, now), job="", job_images=()), now, destination)
+
+
 def not_refreshed(state: StudyState, now: float, wait_s: float) -> StudyState:
     """No PACS gives the study, so it is screened as it is once it has been quiet."""
     if state.phase is not Phase.REFRESHING:

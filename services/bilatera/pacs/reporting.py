@@ -85,7 +85,7 @@ class Reporting:
         plan = plan_revision(
             records,
             new,
-            whole=state.whole and bool(result.stages),
+            whole=state.whole,
             withdrawn={*study.withdrawn, *self._repository.rejected(state.uid)},
             again=state.again,
             emptied=all(image.withdrawn for image in state.job_images),

@@ -46,14 +46,20 @@ def plan_revision(
 ) -> Plan:
     """Number the `new` result, whose seed is its content hash, and settle what it supersedes.
 
-    A revision that never reached the PACS is forgotten once it is superseded or its addressee is corrected.
+    A revision that never reached the PACS is forgotten once it is superseded, or a correction shows it wrong.
     A result that the PACS has is not made `again` unasked, since a PACS may answer it by sending the study.
     A study that corrections have `emptied` gets a result only to take back an earlier one.
     """
 
+    gone = [pb.ImageRecord(sop_instance_uid=uid, use=pb.IMAGE_USE_SKIPPED) for uid in withdrawn]
+    outcome = replace(new.outcome, images=[*new.outcome.images, *gone])
+
     def is_superseded(record: RevisionRecord) -> bool:
-        used = {image.sop_instance_uid for image in record.outcome.images if image.use == pb.IMAGE_USE_USED}
-        return supersedes(new.outcome, record.outcome, replace=whole or not used.isdisjoint(withdrawn))
+        return supersedes(outcome, record.outcome, replace=whole)
+
+    def is_wrong(record: RevisionRecord) -> bool:
+        used = {image.sop_instance_uid for image in record.outcome.with_use(pb.IMAGE_USE_USED)}
+        return record.addressee != new.addressee or not used.isdisjoint(withdrawn)
 
     def is_same(record: RevisionRecord) -> bool:
         return record.seed == f"{new.seed} {record.number}"
@@ -61,8 +67,7 @@ def plan_revision(
     outdated = {
         record.number
         for record in records
-        if not (record is records[-1] and is_same(record))
-        and (is_superseded(record) or record.addressee != new.addressee)
+        if not (record is records[-1] and is_same(record)) and (is_superseded(record) or is_wrong(record))
     }
     kept = [record for record in records if record.offered or record.number not in outdated]
     numbers = {record.number for record in kept}

@@ -18,10 +18,12 @@ from bilatera.pacs.settings import BridgeSettings
 from bilatera.runtime.logs import log
 from bilatera.study.corrections import NEIGHBOURS, REJECTED, REMOVED, comparable, moved_to
 from bilatera.study.patient import Patient
+from bilatera.study.result import SIDES, VIEWS
 from bilatera.study.source import Source
 from bilatera.study.study import Study, StudyFile, assemble_study, excluded
 from bilatera.study.supersession import Outcome, is_same_image
 from bilatera.v1 import pacs_pb2 as pacs
+from bilatera.v1 import result_pb2 as pb
 
 _STANDARD_VIEWS = 4
 
@@ -72,6 +74,34 @@ class Studies:
             ):
                 self._correct_expired(uid)
 
+    def correct(self, entry: pacs.Deletion) -> bool:
+        """Follow a correction that was made at the gateway. False if the entry is a deletion."""
+        repository, uid = self._repository, entry.study_instance_uid
+        rejected, moved = entry.rejected_sop_instance_uids, entry.moved_sop_instance_uids
+        with repository.transaction():
+            self.reject(uid, rejected, told=True)
+            held = [i for i in repository.images(uid) if i.sop_instance_uid in moved and not i.withdrawn]
+            left = [image for image in held if image.received <= time.time() - entry.age_s]
+            self._withdraw(uid, left, moved_to(entry.moved_to_study_instance_uid))
+            if not held and any(uid in repository.reported_with(instance) for instance in moved):
+                self._correct_expired(uid)
+            if (state := repository.study(uid)) and state.job in entry.misfiled_job_ids:
+                self._discard_misfiled(state)
+        return bool(rejected or moved or entry.misfiled_job_ids)
+
+    def is_in_doubt(self, study: Study) -> bool:
+        """Whether only the PACS can tell whose the study is, or what it holds.
+
+        So it is after a merge, even if the image that showed it has left, and once images have been let go.
+        """
+        last = max(study.files, key=lambda file: file.source.modified)
+        held = {file.header.sop_instance_uid for file in study.files} | self._repository.rejected(study.uid)
+        return (
+            study.refusal == pb.REFUSAL_MIXED_PATIENTS
+            or Patient.of(last.header).conflicts_with(study.patient)
+            or any(image.sop_instance_uid not in held for _, image in self._reported(study.uid))
+        )
+
     def release(self, uid: str, *, since: float, pull: pacs.Pull | None) -> bool:
         """A study has been pulled whole. Returns whether the spool has any of it.
 
@@ -83,7 +113,8 @@ class Studies:
             if not (state := repository.study(uid)) or not (images := repository.images(uid)):
                 return False
             came = [image for image in images if image.received >= since and not image.withdrawn]
-            patients = {Patient.of(self._file(image).header) for image in came}
+            files = [self._file(image) for image in came]
+            patients = {Patient.of(file.header) for file in files}
             whole = True
             for image in set(images) - set(came):
                 if any(image.sop_instance_uid == one.sop_instance_uid != "" for one in came):
@@ -96,7 +127,7 @@ class Studies:
             edit = partial(
                 lifecycle.pulled,
                 whole=whole,
-                destination=self._destination(uid, wanted=deliver),
+                destination=self._destination(uid, wanted=deliver or self._is_outdated(uid, files)),
                 batch=pull.order.batch if pull else "",
                 requested_at=pull.requested_at if pull else None,
             )
@@ -121,7 +152,7 @@ class Studies:
             images = repository.images(uid)
             gone = [image for image in images if image.received <= deleted_at]
             known = (repository.tombstone(uid) or Tombstone(0, frozenset())).instances
-            instances = known | {image.sop_instance_uid for image in gone}
+            instances = known | {*deletion.deleted_sop_instance_uids, *(i.sop_instance_uid for i in gone)}
             repository.set_tombstone(uid, Tombstone(deletion.time, instances))
             for item in repository.objects(uid):
                 repository.remove_object(item)
@@ -211,6 +242,34 @@ class Studies:
         log("a delivered result is outdated", logging.WARNING, study_instance_uid=uid)
         edit = partial(lifecycle.in_doubt, destination=self._settings.destination)
         self._repository.change(uid, edit, create=True)
+
+    def _discard_misfiled(self, state: StudyState) -> None:
+        """The study's patient has been corrected elsewhere, so the spool's copy must not be used again."""
+        repository, uid = self._repository, state.uid
+        wanted = state.forwarded or bool(repository.revisions(uid))
+        edit = partial(lifecycle.misfiled, destination=self._destination(uid, wanted=wanted))
+        for item in repository.objects(uid):
+            repository.remove_object(item)
+        for image in state.job_images:
+            repository.remove_image(image)
+        repository.change(uid, edit)
+
+    def _reported(self, uid: str) -> list[tuple[Patient, pb.ImageRecord]]:
+        """The images that the study's current revisions rest on, each with its revision's hashed patient."""
+        outcomes = [one.outcome for one in self._repository.revisions(uid) if not one.superseded_by]
+        return [(one.patient, image) for one in outcomes for image in one.with_use(pb.IMAGE_USE_USED)]
+
+    def _is_outdated(self, uid: str, files: Iterable[StudyFile]) -> bool:
+        """Whether a result was made of an image that the PACS has since removed or corrected."""
+        now = {
+            (file.header.sop_instance_uid, SIDES[file.header.side], VIEWS[file.header.view]): file.header
+            for file in files
+        }
+        return any(
+            not (header := now.get((image.sop_instance_uid, image.side, image.view)))
+            or Patient.of(header).hashed(uid).conflicts_with(patient)
+            for patient, image in self._reported(uid)
+        )
 
     def _may_be_on_its_way(self, image: StoredImage, state: StudyState, patients: Iterable[Patient]) -> bool:
         recent = state.live and image not in state.job_images

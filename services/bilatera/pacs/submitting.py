@@ -15,9 +15,7 @@ from bilatera.pacs.outbox import Outbox
 from bilatera.pacs.repository import Repository
 from bilatera.pacs.studies import Studies
 from bilatera.runtime.logs import log
-from bilatera.study.patient import Patient
-from bilatera.study.study import Study
-from bilatera.v1 import result_pb2 as pb
+from bilatera.study.supersession import ANOTHER_PATIENT
 from bilatera.v1 import service_pb2 as api
 
 _PAUSE_S = 10
@@ -72,8 +70,7 @@ class Submitting:
         deleted = []
         with self._outbox.writing:
             for deletion in reply.deletions:
-                if rejected := deletion.rejected_sop_instance_uids:
-                    self._studies.reject(deletion.study_instance_uid, rejected, told=True)
+                if self._studies.correct(deletion):
                     continue
                 of_job = (
                     [state.uid for state in repository.of_job(deletion.job_id)] if deletion.job_id else []
@@ -104,8 +101,7 @@ class Submitting:
                     repository.remove_study(state.uid)
             return
         study = self._studies.assemble(state.uid, images)
-        if not state.refreshed and _may_be_merged(study):
-            # After a merge, only the PACS knows whose the earlier images now are.
+        if not state.refreshed and self._studies.is_in_doubt(study):
             repository.change(state.uid, lifecycle.in_doubt)
             return
         try:
@@ -121,13 +117,11 @@ class Submitting:
             if error.code is not grpc.StatusCode.INVALID_ARGUMENT:
                 raise
             refusal = error.details
+            if refusal == ANOTHER_PATIENT and not state.refreshed:
+                # A merge, after the spool has let the earlier images go, looks the same.
+                repository.change(state.uid, lifecycle.in_doubt)
+                return
             log("study refused by the gateway", logging.ERROR, study_instance_uid=study.uid, cause=refusal)
         edit = partial(lifecycle.submitted, sent=state, images=images, job=job, refusal=refusal)
         repository.change(state.uid, edit)
         self._metrics.submissions.labels("accepted" if job else "refused").inc()
-
-
-def _may_be_merged(study: Study) -> bool:
-    """Whether its images are of two patients. The one that came last counts even if it has left since."""
-    last = max(study.files, key=lambda file: file.source.modified)
-    return study.refusal == pb.REFUSAL_MIXED_PATIENTS or Patient.of(last.header).conflicts_with(study.patient)

@@ -5,7 +5,8 @@ are whole and belong to it. Only files that Bilatera names are ever removed: the
 one that holds the user's images.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count, takewhile
@@ -29,6 +30,7 @@ INDEX_FILE, SUMMARY_FILE, SKIPPED_FILE = "index.html", "summary.csv", "skipped.c
 DICOM_FOLDER = "dicom"
 
 _LOCK_FILE, _REJECTED_FILE = ".lock", "rejected.txt"
+_PIXEL_HASH = re.compile(rb'"pixel_data_sha256": "([0-9a-f]{64})"')
 _DICOM_FILES = [f"{DICOM_FOLDER}/{name}*.dcm" for name in ("cad-sr", "tid1500", "summary", "overlay-[LR]-")]
 _OWN_FILES = (RESULT_FILE, REPORT_FILE, "maps/*-[LR]-CC*.png", "maps/*-[LR]-MLO*.png", *_DICOM_FILES)
 
@@ -58,17 +60,22 @@ class OutputFolder:
             yield
 
     def add_result(
-        self, result: pb.StudyResult, files: Iterable[tuple[str, bytes]], *, replace: bool = False
+        self,
+        result: pb.StudyResult,
+        files: Iterable[tuple[str, bytes]],
+        *,
+        replace: bool = False,
+        present_state: bool = False,
     ) -> None:
         """Write a study's new result. An earlier one that it does not supersede moves to a folder beside it.
 
-        A run is given the study as it now is, so the new result replaces any with which it shares an image.
+        A result of the study's `present_state` replaces any with which it shares an image.
         """
         uid, new, kept = result.study_instance_uid, Outcome.of(result), 1
         # The first folder's result goes last, so that no move lands on a result that has yet to be judged.
         for earlier in sorted(self.results(uid), key=lambda one: not one.folder):
             old = Outcome.of(earlier)
-            if supersedes(new, old, replace=replace or shares_an_image(new, old)):
+            if supersedes(new, old, replace=replace or (present_state and shares_an_image(new, old))):
                 self._clear(words.folder(earlier))
             else:
                 self._move(earlier, result_folder(uid, kept := kept + 1))
@@ -106,6 +113,15 @@ class OutputFolder:
                 result.folder = "" if name == uid else name
                 found.append(result)
         return found
+
+    def studies_with(self, hashes: Set[str], *, but: Collection[str]) -> Iterator[str]:
+        """The folder's studies with a result that lists any of these `pixel_data_sha256`."""
+        for path in self.path.glob(f"*/{RESULT_FILE}") if hashes else ():
+            if (uid := path.parent.name.partition("-")[0]) not in but:
+                # Parsing every result of a large folder would take many times as long.
+                with suppress(OSError):
+                    if any(found.decode() in hashes for found in _PIXEL_HASH.findall(path.read_bytes())):
+                        yield uid
 
     def is_whole(self, result: pb.StudyResult) -> bool:
         return all((self.path / words.folder(result) / name).is_file() for name in pictorial_names(result))

@@ -8,7 +8,7 @@ from bilatera.dicom.header import Exclusion
 from bilatera.study.identity import fingerprint
 from bilatera.study.result import image_record
 from bilatera.study.study import Study, StudyFile, assemble_study, excluded, study_uid
-from bilatera.study.supersession import image_keys, is_same_image
+from bilatera.study.supersession import WAS_FLAGGED, Outcome, held_images, image_keys, is_same_image
 from bilatera.v1 import result_pb2 as pb
 
 REJECTED = Exclusion("withdrawn by a rejection note", refused=False, withdrawn=True)
@@ -53,7 +53,8 @@ def without_images(study: Study, withdrawn: Mapping[str, Exclusion]) -> Study:
 def with_moves_settled(studies: Sequence[Study]) -> list[Study]:
     """Leave each instance that several studies hold only in the one with its latest copy.
 
-    Where nothing tells which copy is later, it is refused in all. Two studies of one PatientID and the very
+    Where nothing tells which copy is later, it is refused in all. Between two patients only DICOM's own
+    times can tell, since copying a folder changes the files'. Two studies of one PatientID and the very
     same instances are copies: both stay whole, and `clash_warnings` names them.
     """
     holders: dict[str, dict[int, StudyFile]] = defaultdict(dict)
@@ -69,7 +70,8 @@ def with_moves_settled(studies: Sequence[Study]) -> list[Study]:
         if len({contents[index] for index in files}) < 2:
             continue
         records = {index: comparable(file) for index, file in files.items()}
-        made = {index: (file.header.revised, file.source.modified) for index, file in files.items()}
+        one_patient = len({studies[index].patient for index in files}) == 1
+        made = {i: (f.header.revised, f.source.modified if one_patient else 0) for i, f in files.items()}
         latest = sorted(files, key=made.__getitem__, reverse=True)[:NEIGHBOURS]
         for index in files:
             rivals = (i for i in latest if contents[i] != contents[index] and made[i] >= made[index])
@@ -94,18 +96,26 @@ def withdraw(result: pb.StudyResult, withdrawn: Mapping[str, str]) -> bool:
 
     `withdrawn` gives the reasons by SOPInstanceUID.
     """
-    lost = [image for image in held_images(result) if image.sop_instance_uid in withdrawn]
+    held, flagged = held_images(result), Outcome.of(result).flagged_sides
+    lost = [image for image in held if image.sop_instance_uid in withdrawn]
     if not lost:
         return False
-    causes = dict.fromkeys(withdrawn[image.sop_instance_uid] for image in lost)
+    for image in result.images:
+        if image.sop_instance_uid in withdrawn:
+            image.use, image.reason = pb.IMAGE_USE_SKIPPED, withdrawn[image.sop_instance_uid]
+        elif image in held:
+            image.use = pb.IMAGE_USE_REFUSED
+            image.reason = WAS_FLAGGED if image.side in flagged else "not screened: the result was withdrawn"
+        else:
+            image.use = pb.IMAGE_USE_SKIPPED
+        image.id, image.paired = "", False
+        image.ClearField("simulation")
+    causes = "; ".join(dict.fromkeys(image.reason for image in lost))
+    urgent = ", which was FLAGGED," if any(image.reason == WAS_FLAGGED for image in result.images) else ""
     result.status, result.refusal = pb.STUDY_STATUS_REFUSED, pb.REFUSAL_WITHDRAWN
-    result.reason = f"{len(lost)} of its images were {'; '.join(causes)}. Screen the rest of the study again"
+    result.reason = f"{len(lost)} of its images were {causes}. Screen the rest of the study{urgent} again"
     for field in set(result.DESCRIPTOR.fields_by_name) - _KEPT_WHEN_WITHDRAWN:
         result.ClearField(field)
-    for image in result.images:
-        image.use, image.id, image.paired = pb.IMAGE_USE_SKIPPED, "", False
-        image.reason = withdrawn.get(image.sop_instance_uid, image.reason or "the result was withdrawn")
-        image.ClearField("simulation")
     return True
 
 
@@ -115,10 +125,25 @@ _KEPT_WHEN_WITHDRAWN = {
 }
 
 
-def held_images(result: pb.StudyResult) -> list[pb.ImageRecord]:
-    """The images that a result rests on or, if it failed, that a retry would read."""
-    use = pb.IMAGE_USE_REFUSED if result.status == pb.STUDY_STATUS_FAILED else pb.IMAGE_USE_USED
-    return [image for image in result.images if image.use == use]
+def moved_images(earlier: pb.StudyResult, later: pb.StudyResult) -> dict[str, str]:
+    """The instances of a result that another study has since been sent with, as reasons for `withdraw`.
+
+    A study of the same patient and the very same instances is a copy, which `clash_warnings` names.
+    """
+    patients = {one.identifiers.patient_id for one in (earlier, later) if one.HasField("identifiers")}
+    if len(patients) < 2 and _instances(earlier) == _instances(later):
+        return {}
+    own = {i.sop_instance_uid: i for i in held_images(later) if i.sop_instance_uid and i.pixel_data_sha256}
+    return {
+        image.sop_instance_uid: moved_to(later.study_instance_uid).reason
+        for image in held_images(earlier)
+        if image.sop_instance_uid in own and is_same_image(image, own[image.sop_instance_uid])
+    }
+
+
+def _instances(result: pb.StudyResult) -> set[str]:
+    images = (i for i in result.images if i.use != pb.IMAGE_USE_SKIPPED)
+    return {image.sop_instance_uid for image in images if image.pixel_data_sha256 or image.id}
 
 
 def clash_warnings(result: pb.StudyResult, others: Iterable[pb.StudyResult]) -> list[str]:

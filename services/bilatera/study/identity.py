@@ -4,11 +4,12 @@ docs/api.md defines the identity for clients in other languages.
 """
 
 import hashlib
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import IO
 
-from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, ImplicitVRLittleEndian
 
 from bilatera import __version__
 from bilatera.dicom.dataset import read_file_meta
@@ -18,10 +19,14 @@ from bilatera.v1 import result_pb2 as pb
 
 IDENTITY_VERSION = 1
 
+Sink = Callable[[bytes], None]
+
+_UNDEFINED_LENGTH, _ITEM_TAG = 0xFFFFFFFF, b"\xfe\xff\x00\xe0"
+
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """The SHA-256 of a file's attributes and of its pixels. All of a picture counts as pixels."""
+    """The SHA-256 of a file's pixel data, and that of its other bytes. A picture is all pixel data."""
 
     header: str = ""
     pixels: str = ""
@@ -49,7 +54,14 @@ def fingerprint(file: StudyFile) -> Fingerprint:
             # A damaged element can claim gigabytes, and a read reserves all that it is asked for.
             end = min(file.header.length, file.source.size)
             header = stream.read(max(end - stream.tell(), 0) + tag_and_length)
-            return Fingerprint(hashlib.sha256(header).hexdigest(), _sha256_of_rest(stream))
+            length = int.from_bytes(header[-4:], "big" if syntax == ExplicitVRBigEndian else "little")
+            others, pixels = hashlib.sha256(header), hashlib.sha256()
+            if length == _UNDEFINED_LENGTH:
+                _hash_fragments(stream, pixels.update, others.update)
+            else:
+                _feed(stream, pixels.update, length)
+            _feed(stream, others.update)
+            return Fingerprint(others.hexdigest(), pixels.hexdigest())
     except InputError:
         return Fingerprint()
 
@@ -99,8 +111,24 @@ def _line(file: StudyFile, hashes: Fingerprints) -> str:
     return f"picture side={header.side} view={header.view} {spacing} {pixels}"
 
 
+def _hash_fragments(stream: IO[bytes], pixels: Sink, others: Sink) -> None:
+    """Keep the offset table and the items' headers out of the pixels' hash, since a PACS may rewrite them."""
+    sink = others
+    while True:
+        others(item := stream.read(8))
+        length = int.from_bytes(item[4:], "little")
+        if not item.startswith(_ITEM_TAG) or (not length and sink is pixels):
+            return
+        _feed(stream, sink, length)
+        sink = pixels
+
+
 def _sha256_of_rest(stream: IO[bytes]) -> str:
-    digest = hashlib.sha256()
-    while chunk := stream.read(1 << 20):
-        digest.update(chunk)
+    _feed(stream, (digest := hashlib.sha256()).update)
     return digest.hexdigest()
+
+
+def _feed(stream: IO[bytes], sink: Sink, length: int = sys.maxsize) -> None:
+    while chunk := stream.read(min(length, 1 << 20)):
+        sink(chunk)
+        length -= len(chunk)

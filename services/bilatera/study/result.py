@@ -119,8 +119,12 @@ def files_of(study: Study, image: pb.ImageRecord) -> list[StudyFile]:
 
 
 def without_identifiers(result: pb.StudyResult) -> pb.StudyResult:
-    """A copy without PatientID and accession number."""
+    """A copy without PatientID, accession number and file names."""
     copy = pb.StudyResult()
     copy.CopyFrom(result)
     copy.ClearField("identifiers")
+    for image in sorted(copy.images, key=lambda image: -len(image.file_name)):
+        name, image.file_name = image.file_name, ""
+        if name:
+            copy.reason = copy.reason.replace(f"{name}: ", f"{image_label(image)}: ")
     return copy

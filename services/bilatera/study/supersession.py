@@ -17,6 +17,8 @@ ANOTHER_PATIENT = (
     "another patient's study already has this name or UID; give this one its own, "
     "or correct the patient by sending all of that study's images again"
 )
+WAS_FLAGGED = "not screened: the result was withdrawn, and had FLAGGED this breast"
+"""The reason of a withdrawn result's remaining images, where their breast had a flag."""
 
 
 @dataclass(frozen=True)
@@ -26,41 +28,62 @@ class Outcome:
     images: Sequence[pb.ImageRecord]
     flagged_sides: Collection[int] = ()
     patient: Patient = field(default_factory=Patient)
+    unscreened: Sequence[pb.ImageRecord] = ()
+    """The images that a failure or a withdrawal has left without a score."""
+    never_scored: bool = False
 
     @classmethod
     def of(cls, result: pb.StudyResult, patient: Patient | None = None) -> "Outcome":
-        return cls(result.images, flagged_sides(result), patient or Patient())
+        flagged = {*flagged_sides(result), *(i.side for i in result.images if i.reason == WAS_FLAGGED)}
+        unscreened = [image for image in held_images(result) if image.use != pb.IMAGE_USE_USED]
+        never_scored = not result.stages and result.refusal != pb.REFUSAL_WITHDRAWN
+        return cls(result.images, flagged, patient or Patient(), unscreened, never_scored)
 
     @property
     def meant_for_screening(self) -> list[pb.ImageRecord]:
         return [image for image in self.images if image.use != pb.IMAGE_USE_SKIPPED]
 
+    def with_use(self, use: int) -> list[pb.ImageRecord]:
+        return [image for image in self.images if image.use == use]
+
+
+def held_images(result: pb.StudyResult) -> list[pb.ImageRecord]:
+    """The images that a result rests on or, if it failed or was withdrawn, that are still to be screened."""
+    owed = result.status == pb.STUDY_STATUS_FAILED or result.refusal == pb.REFUSAL_WITHDRAWN
+    return [i for i in result.images if i.use == (pb.IMAGE_USE_REFUSED if owed else pb.IMAGE_USE_USED)]
+
 
 def supersedes(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bool:
-    """Whether the later result takes the earlier one's place. With `replace`, its sender says that it does.
+    """Whether the later result takes the earlier one's place.
 
-    Otherwise the two must be known to be one woman's, and the later must account for each image that the
-    earlier one read. Another image of the same view will do, but only where no flag is lost by it.
+    With `replace` its sender says so, but a failure or a refusal never replaces scores. Otherwise the two
+    must be one woman's, and the later must account for each image that the earlier one read or was to read.
+    Another image of the same view will do, but only where no flag is lost by it.
     """
     if is_another_patient(later, earlier, replace=replace):
         return False
-    if replace:
+    used = earlier.with_use(pb.IMAGE_USE_USED)
+    if replace and not (used and later.never_scored):
         return True
-    used = [image for image in earlier.images if image.use == pb.IMAGE_USE_USED]
-    if not used and not any(map(image_keys, earlier.meant_for_screening)):
-        return True
-    if not (shares_an_image(later, earlier) or later.patient.matches(earlier.patient)):
+    # Pictures in a result of 0.3.0 have no keys, and count as changed images of the same study.
+    keys, one_patient = _keys(earlier.meant_for_screening), later.patient.matches(earlier.patient)
+    if keys and not one_patient and keys.isdisjoint(_keys(later.images)):
         return False
+    read = later.with_use(pb.IMAGE_USE_USED)
     # An image that a correction has given another side, or made no screening view, is accounted for.
-    read, skipped, refused = (
-        _keys([image for image in later.images if image.use == use])
-        for use in (pb.IMAGE_USE_USED, pb.IMAGE_USE_SKIPPED, pb.IMAGE_USE_REFUSED)
-    )
-    judged = read | (skipped - refused)
-    lacking = {(image.side, image.view) for image in used if judged.isdisjoint(image_keys(image))}
-    views = {(image.side, image.view) for image in later.images if image.use == pb.IMAGE_USE_USED}
+    refused = _keys(later.with_use(pb.IMAGE_USE_REFUSED))
+    judged = [*read, *(i for i in later.with_use(pb.IMAGE_USE_SKIPPED) if refused.isdisjoint(image_keys(i)))]
     lost_flags = set(earlier.flagged_sides) - set(later.flagged_sides)
-    return not lacking or (lacking <= views and not lost_flags)
+    if not used and not lost_flags:
+        judged = list(later.images)
+
+    def is_judged(image: pb.ImageRecord) -> bool:
+        corrected = one_patient and image.sop_instance_uid in _keys(judged)
+        return corrected or any(is_same_image(image, other) for other in judged)
+
+    owed = used or [image for image in earlier.unscreened if image.side and image.view and image_keys(image)]
+    lacking = {(image.side, image.view) for image in owed if not is_judged(image)}
+    return not lacking or (lacking <= {(image.side, image.view) for image in read} and not lost_flags)
 
 
 def is_another_patient(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bool:
@@ -76,7 +99,7 @@ def is_another_patient(later: Outcome, earlier: Outcome, *, replace: bool = Fals
 
 
 def shares_an_image(later: Outcome, earlier: Outcome) -> bool:
-    return not _keys(later.images).isdisjoint(_keys(earlier.meant_for_screening))
+    return any(is_same_image(image, other) for image in earlier.meant_for_screening for other in later.images)
 
 
 def superseded_by(

@@ -169,15 +169,23 @@ class ListDeletionsResponse(_message.Message):
     def __init__(self, job_ids: _Optional[_Iterable[str]] = ..., cursor: _Optional[str] = ..., deletions: _Optional[_Iterable[_Union[Deletion, _Mapping]]] = ...) -> None: ...
 
 class Deletion(_message.Message):
-    __slots__ = ("job_id", "study_instance_uid", "rejected_sop_instance_uids", "time", "age_s")
+    __slots__ = ("job_id", "study_instance_uid", "deleted_sop_instance_uids", "rejected_sop_instance_uids", "moved_sop_instance_uids", "moved_to_study_instance_uid", "misfiled_job_ids", "time", "age_s")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
+    DELETED_SOP_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
     REJECTED_SOP_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
+    MOVED_SOP_INSTANCE_UIDS_FIELD_NUMBER: _ClassVar[int]
+    MOVED_TO_STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
+    MISFILED_JOB_IDS_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     AGE_S_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     study_instance_uid: str
+    deleted_sop_instance_uids: _containers.RepeatedScalarFieldContainer[str]
     rejected_sop_instance_uids: _containers.RepeatedScalarFieldContainer[str]
+    moved_sop_instance_uids: _containers.RepeatedScalarFieldContainer[str]
+    moved_to_study_instance_uid: str
+    misfiled_job_ids: _containers.RepeatedScalarFieldContainer[str]
     time: float
     age_s: float
-    def __init__(self, job_id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., rejected_sop_instance_uids: _Optional[_Iterable[str]] = ..., time: _Optional[float] = ..., age_s: _Optional[float] = ...) -> None: ...
+    def __init__(self, job_id: _Optional[str] = ..., study_instance_uid: _Optional[str] = ..., deleted_sop_instance_uids: _Optional[_Iterable[str]] = ..., rejected_sop_instance_uids: _Optional[_Iterable[str]] = ..., moved_sop_instance_uids: _Optional[_Iterable[str]] = ..., moved_to_study_instance_uid: _Optional[str] = ..., misfiled_job_ids: _Optional[_Iterable[str]] = ..., time: _Optional[float] = ..., age_s: _Optional[float] = ...) -> None: ...

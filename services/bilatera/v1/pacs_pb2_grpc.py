@@ -125,7 +125,7 @@ class PacsServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListDeletions(self, request, context):
-        """For the bridge: the deletions and rejections of the last 90 days, so that its copies go too.
+        """For the bridge: the deletions and corrections of the last 90 days, so that its copies go too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -52,7 +52,7 @@ class PacsServiceStub:
     UpdatePull: _grpc.UnaryUnaryMultiCallable[_pacs_pb2.UpdatePullRequest, _pacs_pb2.UpdatePullResponse]
     """For the bridge: records progress. FAILED_PRECONDITION: the pull is no longer this bridge's to run."""
     ListDeletions: _grpc.UnaryUnaryMultiCallable[_pacs_pb2.ListDeletionsRequest, _pacs_pb2.ListDeletionsResponse]
-    """For the bridge: the deletions and rejections of the last 90 days, so that its copies go too."""
+    """For the bridge: the deletions and corrections of the last 90 days, so that its copies go too."""
 
 @_typing.type_check_only
 class PacsServiceAsyncStub(PacsServiceStub):
@@ -78,7 +78,7 @@ class PacsServiceAsyncStub(PacsServiceStub):
     UpdatePull: _aio.UnaryUnaryMultiCallable[_pacs_pb2.UpdatePullRequest, _pacs_pb2.UpdatePullResponse]  # type: ignore[assignment]
     """For the bridge: records progress. FAILED_PRECONDITION: the pull is no longer this bridge's to run."""
     ListDeletions: _aio.UnaryUnaryMultiCallable[_pacs_pb2.ListDeletionsRequest, _pacs_pb2.ListDeletionsResponse]  # type: ignore[assignment]
-    """For the bridge: the deletions and rejections of the last 90 days, so that its copies go too."""
+    """For the bridge: the deletions and corrections of the last 90 days, so that its copies go too."""
 
 class PacsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Records requests to fetch studies from a PACS. The gateway never calls the bridge: the bridge claims them.
@@ -143,6 +143,6 @@ class PacsServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _pacs_pb2.ListDeletionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_pacs_pb2.ListDeletionsResponse, _abc.Awaitable[_pacs_pb2.ListDeletionsResponse]]:
-        """For the bridge: the deletions and rejections of the last 90 days, so that its copies go too."""
+        """For the bridge: the deletions and corrections of the last 90 days, so that its copies go too."""
 
 def add_PacsServiceServicer_to_server(servicer: PacsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

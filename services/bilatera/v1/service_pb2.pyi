@@ -138,18 +138,20 @@ class SubmitStudyResponse(_message.Message):
     def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., duplicate: _Optional[bool] = ...) -> None: ...
 
 class ResubmitStudyRequest(_message.Message):
-    __slots__ = ("study_instance_uid", "images_digest", "priority", "batch", "replace")
+    __slots__ = ("study_instance_uid", "images_digest", "priority", "batch", "replace", "deletions_cursor")
     STUDY_INSTANCE_UID_FIELD_NUMBER: _ClassVar[int]
     IMAGES_DIGEST_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
+    DELETIONS_CURSOR_FIELD_NUMBER: _ClassVar[int]
     study_instance_uid: str
     images_digest: str
     priority: Priority
     batch: str
     replace: bool
-    def __init__(self, study_instance_uid: _Optional[str] = ..., images_digest: _Optional[str] = ..., priority: _Optional[_Union[Priority, str]] = ..., batch: _Optional[str] = ..., replace: _Optional[bool] = ...) -> None: ...
+    deletions_cursor: str
+    def __init__(self, study_instance_uid: _Optional[str] = ..., images_digest: _Optional[str] = ..., priority: _Optional[_Union[Priority, str]] = ..., batch: _Optional[str] = ..., replace: _Optional[bool] = ..., deletions_cursor: _Optional[str] = ...) -> None: ...
 
 class ResubmitStudyResponse(_message.Message):
     __slots__ = ("job",)

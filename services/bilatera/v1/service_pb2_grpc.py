@@ -28,7 +28,7 @@ if _version_not_supported:
 class ScreeningServiceStub:
     """Takes whole studies, screens each as one job, and keeps the results.
 
-    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is away.
+    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is unavailable.
     Every call is safe to repeat.
     """
 
@@ -108,7 +108,7 @@ class ScreeningServiceStub:
 class ScreeningServiceServicer:
     """Takes whole studies, screens each as one job, and keeps the results.
 
-    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is away.
+    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is unavailable.
     Every call is safe to repeat.
     """
 
@@ -287,7 +287,7 @@ def add_ScreeningServiceServicer_to_server(servicer, server):
 class ScreeningService:
     """Takes whole studies, screens each as one job, and keeps the results.
 
-    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is away.
+    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is unavailable.
     Every call is safe to repeat.
     """
 

@@ -29,7 +29,7 @@ GRPC_VERSION: str
 class ScreeningServiceStub:
     """Takes whole studies, screens each as one job, and keeps the results.
 
-    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is away.
+    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is unavailable.
     Every call is safe to repeat.
     """
 
@@ -77,7 +77,7 @@ class ScreeningServiceStub:
 class ScreeningServiceAsyncStub(ScreeningServiceStub):
     """Takes whole studies, screens each as one job, and keeps the results.
 
-    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is away.
+    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is unavailable.
     Every call is safe to repeat.
     """
 
@@ -121,7 +121,7 @@ class ScreeningServiceAsyncStub(ScreeningServiceStub):
 class ScreeningServiceServicer(metaclass=_abc_1.ABCMeta):
     """Takes whole studies, screens each as one job, and keeps the results.
 
-    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is away.
+    Any call may end with UNAUTHENTICATED, or with UNAVAILABLE while Redis or the file store is unavailable.
     Every call is safe to repeat.
     """
 
