@@ -10,7 +10,7 @@ class InputError(BilateraError):
 
 
 class Outage(BilateraError):
-    """Triton, Redis or the file store is away. No study is at fault, so work waits."""
+    """Triton, Redis or the file store is unavailable. No study is at fault, so work waits."""
 
 
 class SetupError(BilateraError):
@@ -19,3 +19,8 @@ class SetupError(BilateraError):
 
 class BundleError(BilateraError):
     """A model bundle is missing, damaged or of a format that this version cannot read."""
+
+
+def one_line(error: Exception) -> str:
+    """An error's message, cut to fit into a message of ours."""
+    return " ".join(str(error).split())[:300]

@@ -12,6 +12,7 @@ from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
+from bilatera.stages import declared_models
 from bilatera.stages import lesion as lesion_stage
 from bilatera.stages.common.reading import Reading, StageOutput
 from bilatera.stages.common.stage import Scope
@@ -184,9 +185,9 @@ def test_a_calibration_rescales_the_logit(study, clean, tmp_path):
 
 
 @pytest.mark.parametrize("broken", Bundle.load().manifest.models)
-def test_a_model_that_gives_nan_stops_the_study(study, runner, broken):
+def test_a_model_that_gives_nan_fails_a_study_that_has_no_other_score(study, runner, broken):
     class Broken:
-        bundle = runner.bundle
+        bundle = selected(runner.bundle, [declared_models()[broken].name])
 
         def run(self, model, examples):
             factor = np.nan if model == broken else 1

@@ -10,7 +10,7 @@ import numpy as np
 from bilatera.cards.file import read_card
 from bilatera.cards.graph import match_inputs, match_outputs
 from bilatera.cards.reference import check_reference
-from bilatera.errors import InputError
+from bilatera.errors import InputError, one_line
 from bilatera.imaging.phantom import phantom_view
 from bilatera.imaging.types import Side, View
 from bilatera.inference.bundle import Bundle
@@ -85,7 +85,7 @@ def _session(content: bytes, path: Path) -> Any:
         return open_session(content, threads=0)
     except Exception as error:  # onnxruntime's errors have no common base.
         raise InputError(
-            f"{path} is no model that onnxruntime opens ({_brief(error)}); export one ONNX file "
+            f"{path} is no model that onnxruntime opens ({one_line(error)}); export one ONNX file "
             "that holds its weights (external_data=False)"
         ) from error
 
@@ -102,7 +102,7 @@ def _trials(session: Any, card: Card, inputs: list[str]) -> list[Tensors]:
             outputs = session.run(names, {name: tensor[None].copy() for name, tensor in example.items()})
         except Exception as error:
             raise InputError(
-                f"the model does not run on the card's input ({_brief(error)}); correct size or channels"
+                f"the model does not run on the card's input ({one_line(error)}); correct size or channels"
             ) from error
         trials.append(dict(zip(names, outputs, strict=True)))
     return trials
@@ -126,7 +126,3 @@ def _check_ranges(card: Card, trials: list[Tensors]) -> None:
         rows = np.array([trial[str(part.output)].ravel() for trial in trials])
         if part.activation == "softmax" and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-4):
             raise InputError(f'the output {part.output} already sums to 1; give activation = "none"')
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]

@@ -25,8 +25,12 @@ class Reference(BaseModel):
     image: Path | list[Path]
     score: float | None = None
     values: dict[str, float] = {}
-    tolerance: Annotated[float, Field(gt=0)] = 0.01
+    tolerance: Annotated[float, Field(gt=0)] | None = None
     spacing_mm: Annotated[float, Field(gt=0)] | None = None
+
+    def tolerance_at(self, expected: float) -> float:
+        """The default shrinks near 0 and 1, since a risk of 0.003 is within 0.01 under any preprocessing."""
+        return self.tolerance or max(min(0.01, expected / 10, (1 - expected) / 10), 1e-4)
 
 
 class _CardFile(Card):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bilatera.cards.file import Reference
 from bilatera.dicom.header import read_header
-from bilatera.errors import InputError
+from bilatera.errors import InputError, one_line
 from bilatera.imaging.breast import DETAIL_MM
 from bilatera.imaging.types import Side, View
 from bilatera.intake.load import decode
@@ -39,18 +39,23 @@ def check_reference(reference: Reference, folder: Path, card: Card, run: StageRu
             mammograms.append(decode(file, spacing_mm, DETAIL_MM, [run.prepare]))
         except (InputError, OSError) as error:
             raise InputError(f"the reference image {path} cannot be used: {error}") from error
-    reading = run.read(choose_views(mammograms)).readings[Side.LEFT]
+    try:
+        reading = run.read(choose_views(mammograms)).readings[Side.LEFT]
+    except Exception as error:  # onnxruntime's errors have no common base.
+        raise InputError(
+            f"the model fails on the reference ({one_line(error)}); check the card's activation and sizes"
+        ) from error
     if isinstance(reading, NotAssessable):
         raise InputError(f"the reference is not assessable: {reading.reason}")
 
     found = {"score": reading.score, **reading.values}
-    worst = max(expected, key=lambda name: abs(found[name] - expected[name]))
-    if (difference := abs(found[worst] - expected[worst])) > reference.tolerance:
-        raise InputError(
-            f"the reference's {worst} is {found[worst]:.4f}, but the card expects {expected[worst]:.4f} "
-            f"within {reference.tolerance:g}; check each key of its preprocessing, and its activation"
-        )
-    return difference
+    for name, value in expected.items():
+        if abs(found[name] - value) > (tolerance := reference.tolerance_at(value)):
+            raise InputError(
+                f"the reference's {name} is {found[name]:.4f}, but the card expects {value:.4f} "
+                f"within {tolerance:.2g}; check each key of its preprocessing, and its activation"
+            )
+    return max(abs(found[name] - value) for name, value in expected.items())
 
 
 def _file(path: Path, side: Side, view: View) -> StudyFile:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import tritonclient.grpc as triton
 
-from bilatera.errors import Outage
+from bilatera.errors import Outage, one_line
 from bilatera.inference.bundle import Bundle
 from bilatera.inference.runner import Tensors
 
 MAX_BATCH = 8
 
 _MAX_MESSAGE_BYTES = (2 << 30) - 1
+_MODEL_FAULTS = ("INTERNAL", "INVALID_ARGUMENT")
 
 
 class TritonOutage(Outage):
@@ -67,16 +68,20 @@ class TritonRunner:
     def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
         """Send the examples as concurrent requests, so that Triton can batch them with any worker's.
 
-        Every error is an outage: the tensors fit the bundle's canvases, so no study can be its cause.
+        With a built-in model every error is an outage, since the tensors fit its canvas. An added model may
+        fail on one study's pixels, and waiting for that to pass would hold the worker for ever.
         """
-        names = self.bundle.manifest.models[model].outputs
+        entry = self.bundle.manifest.models[model]
         results: list[Tensors] = []
         for start in range(0, len(examples), MAX_BATCH):
             for reply in [self._send(model, example) for example in examples[start : start + MAX_BATCH]]:
                 result, error = reply.get()
                 if error:
-                    raise TritonOutage(model, str(error.status()).removeprefix("StatusCode."))
-                results.append({name: result.as_numpy(name)[0] for name in names})
+                    code = str(error.status()).removeprefix("StatusCode.")
+                    if not entry.canvas and code in _MODEL_FAULTS:
+                        raise RuntimeError(f"the {model} model failed in Triton: {one_line(error)}")
+                    raise TritonOutage(model, code)
+                results.append({name: result.as_numpy(name)[0] for name in entry.outputs})
         return results
 
     def _send(self, model: str, example: Tensors) -> queue.SimpleQueue[Any]:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from bilatera.errors import Outage
+from bilatera.errors import BilateraError, Outage
 from bilatera.inference.runner import Runner, Tensors
 from bilatera.inference.triton import TritonOutage
 from bilatera.jobs import lifecycle
@@ -36,7 +36,7 @@ T = TypeVar("T")
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 2.0
 
 
-class _Stopping(Exception):
+class _Stopping(BilateraError):
     """The worker was told to stop while it waited out an outage."""
 
 

@@ -2,7 +2,6 @@
 
 from bilatera.imaging.types import Side, View
 from bilatera.intake.load import LoadedStudy
-from bilatera.stages.common.models import check_unit_range
 from bilatera.stages.common.reading import NotAssessable, Reading, Readings
 from bilatera.study.combined import leading_stages
 from bilatera.study.result import image_label
@@ -13,7 +12,7 @@ from bilatera.v1 import result_pb2 as pb
 
 def stage_result(name: str, readings: Readings) -> pb.StageResult:
     """A stage's result before calibration, with every mark and no flag."""
-    left, right = (_breast_result(readings[side], name) for side in (Side.LEFT, Side.RIGHT))
+    left, right = (_breast_result(readings[side]) for side in (Side.LEFT, Side.RIGHT))
     return pb.StageResult(name=name, left=left, right=right)
 
 
@@ -73,10 +72,9 @@ def _named(images: list[pb.ImageRecord], most: int = 4) -> list[str]:
     return [f"{image_label(image)}: {image.reason}" for image in images[:most]] + more
 
 
-def _breast_result(reading: Reading | NotAssessable, stage: str) -> pb.BreastResult:
+def _breast_result(reading: Reading | NotAssessable) -> pb.BreastResult:
     if isinstance(reading, NotAssessable):
         return pb.BreastResult(standing=pb.STANDING_NOT_ASSESSABLE, reason=reading.reason)
-    check_unit_range([reading.score, *reading.values.values()], f"a number from the {stage} stage")
     return pb.BreastResult(
         standing=pb.STANDING_UNVALIDATED,
         # A calibration was fitted on rounded scores.

@@ -8,7 +8,7 @@ from typing import Any
 from bilatera.errors import InputError
 from bilatera.imaging.breast import DETAIL_MM, Breast
 from bilatera.imaging.types import Side
-from bilatera.stages.common.models import ModelSet
+from bilatera.stages.common.models import ModelSet, check_unit_range
 from bilatera.stages.common.reading import NotAssessable, Reading, StageOutput
 from bilatera.stages.common.stage import Kind, Scope, Stage, StageInput, Views
 from bilatera.study.views import Mammogram, StoredImage, ViewChoice
@@ -51,6 +51,9 @@ class StageRun:
         readings = {}
         for side in Side:
             reading = output.readings.get(side) or NotAssessable(reasons[side])
+            if isinstance(reading, Reading):
+                numbers = [reading.score, *reading.values.values()]
+                check_unit_range(numbers, f"a number from the {self.stage.name} stage")
             if isinstance(reading, Reading) and reading.image_ids is None:
                 sides = images if self.stage.scope is Scope.STUDY else [side]
                 reading = replace(reading, image_ids=[choice.ids[m] for one in sides for m in images[one]])

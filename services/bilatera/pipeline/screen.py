@@ -7,6 +7,7 @@ from bilatera.inference.runner import Runner, model_set
 from bilatera.intake.load import load_study
 from bilatera.pipeline import outcome
 from bilatera.pipeline.flags import apply_validations
+from bilatera.pipeline.isolation import IsolatedRun
 from bilatera.pipeline.marking import place_findings
 from bilatera.pipeline.running import StageRun
 from bilatera.stages.common.reading import Reading
@@ -28,7 +29,8 @@ def screen_study(
 ) -> Screening:
     """Decode a study, run each stage of the runner's bundle on it, and conclude.
 
-    Faults of the input end up in the result; any other error is raised for the caller to judge.
+    Faults of the input end up in the result, and so does the error of a stage that cannot flag, if another
+    stage gives a score. Any other error is raised for the caller to judge.
     `on_step` is called with the name of each step as it begins. No process or thread is started.
     """
     bundle = runner.bundle
@@ -38,9 +40,13 @@ def screen_study(
     on_step("intake")
     hashes = fingerprints(study)
     result = new_result(study, bundle.reference, hashes, identifiers=identifiers)
-    runs = {name: StageRun(stage.declared, model_set(runner)) for name, stage in bundle.stages.items()}
-    preparations = [run.prepare for run in runs.values()]
-    loaded = load_study(study, on_decoded=preparations, hashes=hashes, named=identifiers)
+    runs = {
+        name: (StageRun if stage.passed_validation else IsolatedRun)(stage.declared, model_set(runner))
+        for name, stage in bundle.stages.items()
+    }
+    loaded = load_study(
+        study, on_decoded=[run.prepare for run in runs.values()], hashes=hashes, named=identifiers
+    )
     result.images.extend(loaded.records)
     result.notes.extend(loaded.notes)
     if _overflows_a_canvas(loaded.choice, bundle):
@@ -48,8 +54,11 @@ def screen_study(
 
     records = {record.id: record for record in result.images}
     layers: list[Layer] = []
+    errors: list[Exception] = []
     for name in bundle.stages:
-        output = runs.pop(name).read(loaded.choice, on_step)
+        output = (run := runs.pop(name)).read(loaded.choice, on_step)
+        if isinstance(run, IsolatedRun) and run.error:
+            errors.append(run.error)
         result.stages.append(outcome.stage_result(name, output.readings))
         result.notes.extend(output.notes)
         for image_id, simulation in output.simulations.items():
@@ -59,6 +68,9 @@ def screen_study(
         layers += [*output.pictures, *{one.file: one for r in readings for one in r.layers}.values()]
     apply_validations(result, bundle)
     outcome.conclude(result, loaded)
+    # A refusal would blame the images.
+    if errors and not result.stages:
+        raise errors[0]
     place_findings(result, layers, bundle, loaded.choice)
     breasts = {name: mammogram.breast for mammogram, name in loaded.choice.ids.items()}
     return Screening(result, breasts, tuple(layers))

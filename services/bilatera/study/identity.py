@@ -14,6 +14,7 @@ from pydicom.uid import DeflatedExplicitVRLittleEndian, ExplicitVRBigEndian, Imp
 from bilatera import __version__
 from bilatera.dicom.dataset import read_file_meta
 from bilatera.errors import InputError
+from bilatera.study.stages import BROKE_DOWN
 from bilatera.study.study import Study, StudyFile
 from bilatera.v1 import result_pb2 as pb
 
@@ -88,10 +89,12 @@ def is_reusable(result: pb.StudyResult, identity: str, bundle_sha256: str) -> bo
     """Whether screening the study with this identity and bundle would give the result again.
 
     A refusal, of the study or of one image, is always tried again: a decoder may have been installed since.
+    So is a stage that broke down, as it may have lacked memory.
     """
     return (
         result.status in (pb.STUDY_STATUS_SCREENED, pb.STUDY_STATUS_PARTIAL)
         and all(image.use != pb.IMAGE_USE_REFUSED for image in result.images)
+        and not any(stage.left.reason.startswith(BROKE_DOWN) for stage in result.stages)
         and (result.input_digest, result.bundle.sha256) == (identity, bundle_sha256)
         and result.software_version == __version__
     )

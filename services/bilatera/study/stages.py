@@ -2,6 +2,9 @@
 
 from bilatera.v1 import result_pb2 as pb
 
+BROKE_DOWN = "the stage broke down"
+"""How the reason begins where a stage is not assessable through an error of its own."""
+
 _DENSITY = pb.Code(value="129793001", scheme="SCT", meaning="Mammography breast density")
 _ADENOPATHY = pb.Code(value="127189005", scheme="SCT", meaning="Axillary adenopathy")
 
