@@ -12,6 +12,7 @@ from bilatera.dicom.phantom import write_study
 from bilatera.errors import BundleError
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
 from bilatera.inference.editing import selected
+from bilatera.inference.manifest import StageEntry
 from bilatera.stages import lesion
 from tests.support import bilatera, changed, edited_bundle, made_up_validation, phantom, summary
 
@@ -131,6 +132,14 @@ def test_a_bundle_of_format_1_flags_until_a_model_that_is_known_to_be_bound_is_s
     selected(Bundle.load(site), ["lesion"]).write(tmp_path / "written")
     assert flagging(Bundle.load(tmp_path / "written")) == ["lesion"]
     assert not flagging(Bundle.load(rewritten(tmp_path / "written", tmp_path / "changed", swap_model)))
+
+
+def test_a_site_s_calibration_of_the_released_models_lapses_and_can_be_made_again(released_bundle, tmp_path):
+    site = edited_bundle(released_bundle, tmp_path / "site", lesion=made_up_validation(0.5))
+    assert flagging(Bundle.load(site)) == ["lesion"]
+    swapped = Bundle.load(rewritten(site, tmp_path / "swapped", swap_model))
+    assert (flagging(swapped), "lesion.onnx" in swapped.stages["lesion"].lapse) == ([], True)
+    assert flagging(swapped.changed({"lesion": StageEntry(**made_up_validation(0.5))})) == ["lesion"]
 
 
 def test_select_keeps_the_named_stages_and_list_says_so(tmp_path):

@@ -119,7 +119,7 @@ def first_fault(error: ValueError) -> str:
 def _completed(manifest: Manifest) -> Manifest:
     """The manifest in the newest format, with only the models that its stages use."""
     stages = [BundledStage.of(name, manifest) for name in manifest.stages]
-    entries = {stage.name: stage.completed_entry(manifest.licence) for stage in stages}
+    entries = {stage.name: stage.completed_entry(manifest) for stage in stages}
     return manifest.model_copy(
         update={
             "format_version": 2,

@@ -18,16 +18,16 @@ from bilatera.stages.added.stage import added_stage
 from bilatera.stages.common.stage import Kind, Stage
 from bilatera.v1 import result_pb2 as pb
 
-_RELEASED_VALIDATIONS = {
-    ("anomaly", 0.708231639671622): {
-        "projector": "35b54afb6285dc97f53bddfdb796a70515aa81d7bb3eaf2f6d13e439651d22cb",
-        "anomaly": "a41b18d7d35fe02dfa9aacb97df167c09e7ab7db0842f32309190d34e4792ca5",
-    },
-    ("lesion", 0.6751719547370757): {
-        "lesion": "239610d30279d417a0196a7353bbfe119866b69fee9d36d0a4099acd6beca685",
-    },
+_RELEASED_MODELS = {
+    "simulator": ((900, 2.7), "e7a3504f61ad5191f96d78b96dcd4baec262a6a591f2d7bb872c154058806e66"),
+    "occult": ((2856, 20.0), "89518b01910b8831a4ffd05e39a11ad0ef39e35e2b031a64f8d1487a86dd1d3e"),
+    "projector": ((7550, 37.3), "35b54afb6285dc97f53bddfdb796a70515aa81d7bb3eaf2f6d13e439651d22cb"),
+    "anomaly": ((7550, 37.3), "a41b18d7d35fe02dfa9aacb97df167c09e7ab7db0842f32309190d34e4792ca5"),
+    "lesion": ((16545, 112.0), "239610d30279d417a0196a7353bbfe119866b69fee9d36d0a4099acd6beca685"),
 }
-"""By stage and AUC, the models that the validations in 0.3.0's own bundle measured."""
+"""The steps and minutes of training, and the hash, of 0.3.0's models. `lymph_node` had two such files."""
+_RELEASED_VALIDATIONS = {("anomaly", 0.708231639671622), ("lesion", 0.6751719547370757)}
+"""The stage and AUC of each validation in 0.3.0's own bundle."""
 
 
 @dataclass(frozen=True)
@@ -123,15 +123,11 @@ class BundledStage:
             lapse=self.lapse,
         )
 
-    def completed_entry(self, licence: str) -> StageEntry:
-        """The entry with all that format 1 leaves out. `licence` is the bundle's.
-
-        A validation with no binding is taken to have measured the models that it is listed with, unless it
-        is known to have measured others.
-        """
+    def completed_entry(self, manifest: Manifest) -> StageEntry:
+        """The entry with all that format 1 leaves out."""
         validation = self.entry.validation
         if validation and not validation.measured_on:
-            models = _RELEASED_VALIDATIONS.get((self.name, validation.auc), self.binding.models)
+            models = self._measured_by(validation) if manifest.format_version == 1 else self.binding.models
             binding = self.binding.model_copy(
                 update={"models": models, "preprocessing": self.entry.preprocessing}
             )
@@ -144,7 +140,21 @@ class BundledStage:
             update={
                 "models": tuple(self.models),
                 "training_data": self.entry.training_data or counted,
-                "licence": self.entry.licence or licence,
+                "licence": self.entry.licence or manifest.licence,
                 "validation": validation,
             }
         )
+
+    def _measured_by(self, validation: Validation) -> dict[str, str]:
+        """The hashes of the models that a validation of format 1 measured.
+
+        They are taken to be those listed with it, unless it is 0.3.0's own, or a model's record of training
+        shows that it was 0.3.0's, as in a site's calibration of that bundle.
+        """
+        hashes = dict(self.binding.models)
+        for name in hashes.keys() & _RELEASED_MODELS.keys():
+            (budget, sha256), training = _RELEASED_MODELS[name], self.models[name].training
+            same_run = training and (training.steps, training.minutes) == budget
+            if same_run or (self.name, validation.auc) in _RELEASED_VALIDATIONS:
+                hashes[name] = sha256
+        return hashes
