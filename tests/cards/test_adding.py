@@ -14,6 +14,7 @@ from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
 from bilatera.intake.discover import find_studies
 from bilatera.pipeline.screen import screen_study
+from bilatera.stages.common.stage import BREAST_FRAME
 from tests.cards.published import Published, windowed
 from tests.cards.support import added
 from tests.onnx_support import onnx_model
@@ -92,6 +93,8 @@ def test_a_name_that_would_clash_is_refused(tmp_path, name, card, fault):
         (["L-CC", "R-CC"], ["image_cc_right", "image_cc_left"], -1),
         (["L-CC", "R-MLO"], ["RMLO", "leftCC"], -1),
         (["CC", "MLO"], ["xMlo", "x.cc"], -1),
+        (["L-CC", "R-CC"], ["ccr", "ccl"], -1),
+        (["L-CC", "R-CC"], ["left", "right"], 1),
         (["L-CC", "R-CC"], ["second", "first"], 1),
     ],
 )
@@ -101,10 +104,25 @@ def test_inputs_that_are_named_after_views_get_those_views(tmp_path, views, inpu
     assert list(bundle.manifest.models["mine"].inputs) == inputs[::order]
 
 
-def test_inputs_that_are_named_after_other_views_are_refused(tmp_path):
-    model = Published("", dict.fromkeys(["l_cc", "r_cc"], (1, 64, 48)), {"logits": 1}, None).onnx()
-    with pytest.raises(InputError, match="named after L-CC, R-CC"):
-        added(tmp_path, model, SIGMOID + 'views = ["L-MLO", "R-MLO"]')
+@pytest.mark.parametrize(
+    ("inputs", "card", "fault"),
+    [
+        ("l_cc r_cc", 'views = ["L-MLO", "R-MLO"]', "named after L-CC, R-CC"),
+        ("left right", 'views = ["R-CC", "L-CC"]', "left would get R-CC"),
+        ("mlo cc", 'views = ["L-CC", "R-MLO"]', "mlo would get L-CC"),
+        ("r_cc l_cc", 'views = ["L-CC", "R-CC"]\noutputs.map = "map"', "wrong views"),
+        ("a b", 'views = ["CC", "MLO"]\noutputs.map = { output = "map", activation = "softmax" }', "against"),
+    ],
+)
+def test_a_card_that_would_mix_up_the_views_is_refused(tmp_path, inputs, card, fault):
+    first, second = inputs.split()
+    model = onnx_model(f"""net (float[N,1,64,48] {first}, float[N,1,64,48] {second})
+        => (float[N,1] score, float[N,2,64,48] map) {{
+        score = ReduceMean<axes=[2,3], keepdims=0>({first})
+        map = Concat<axis=1>({first}, {second})
+    }}""")
+    with pytest.raises(InputError, match=fault):
+        added(tmp_path, model, SIZE + card)
 
 
 def test_only_the_channel_that_is_used_must_be_in_range(tmp_path):
@@ -140,6 +158,18 @@ def test_a_reference_catches_a_card_that_mirrors_the_image(tmp_path):
     added(tmp_path / "right", model.onnx(), card)
     with pytest.raises(InputError, match=f"the card expects {score:.4f}"):
         added(tmp_path / "wrong", model.onnx(), card + 'chest_wall = "left"')
+
+
+def test_a_reference_holds_a_small_risk_to_a_small_tolerance(tmp_path):
+    model = onnx_model("""net (float[N,1,64,48] image) => (float[N,1] risk) <float rare = {0.005}> {
+        mean = ReduceMean<axes=[2,3], keepdims=0>(image)
+        risk = Mul(mean, rare)
+    }""")
+    write_study(study := phantom(spacing_mm=1.6), tmp_path)
+    card = SIZE + f'reference = {{ image = "../R-CC.dcm", score = {windowed(study["R-CC"]).mean() / 200} }}\n'
+    added(tmp_path / "right", model, card)
+    with pytest.raises(InputError, match="the card expects"):
+        added(tmp_path / "wrong", model, card + 'crop = "breast"')
 
 
 @pytest.mark.parametrize(
@@ -186,6 +216,7 @@ def test_a_model_of_several_views_is_not_assessable_without_one(tmp_path):
 def test_a_validation_lapses_when_the_card_s_preprocessing_changes(tmp_path):
     path = added(tmp_path, net().onnx(), SIGMOID).folder / "manifest.json"
     manifest = json.loads(path.read_text())
+    assert BREAST_FRAME in manifest["stages"]["mine"]["preprocessing"]
     manifest["stages"]["mine"] |= made_up_validation(0.5)
     path.write_text(json.dumps(manifest))
     selected(Bundle.load(path.parent), ["mine"]).write(path.parent)

@@ -83,6 +83,8 @@ def match_outputs(card: Card, shapes: Mapping[str, Shape]) -> Outputs:
                 f"the output {parts['map'].output} has the shape {[1, *shape]}; a map needs rows and "
                 "columns, and one channel for each view or, for a single view, the index of one"
             )
+        if views > 1 and parts["map"].activation == "softmax":
+            raise InputError("a softmax would set the views' maps against each other; give map an activation")
     return Outputs.model_validate(parts)
 
 
@@ -110,19 +112,32 @@ def _takes(declared: Sequence[object], shape: Shape) -> bool:
 
 def _in_order(names: list[str], card: Card) -> list[str]:
     """Put inputs that are each named after a view in the card's order. Leave others as the model has them."""
-    by_view = {_view_named(name, sided=card.scope is Scope.STUDY): name for name in names}
-    if len(names) == 1 or "" in by_view or len(by_view) < len(names):
+    if len(names) == 1:
+        return names
+    named, sided = {name: _side_and_view(name) for name in names}, card.scope is Scope.STUDY
+    by_view = {
+        f"{side}-{view}" if sided else view: name
+        for name, (side, view) in named.items()
+        if view and (side or not sided)
+    }
+    if len(by_view) < len(names):
+        for (name, (side, view)), given in zip(named.items(), card.view_names, strict=True):
+            if not given.endswith(view) or (sided and not given.startswith(side)):
+                raise InputError(f"the input {name} would get {given}; list views in the inputs' order")
         return names
     if by_view.keys() != set(card.view_names):
         raise InputError(f"the model's inputs are named after {', '.join(by_view)}; give those as views")
+    if card.outputs.map and tuple(by_view) != card.view_names:
+        raise InputError(
+            f"the model takes {', '.join(by_view)}, so a map's channels could land on the wrong views; "
+            "list views in that order"
+        )
     return [by_view[view] for view in card.view_names]
 
 
-def _view_named(name: str, *, sided: bool) -> str:
-    """The view in a name such as `l_cc`, `RMLO` or `image_cc_left`. Empty if it names none."""
+def _side_and_view(name: str) -> tuple[str, str]:
+    """The side and view in a name such as `l_cc`, `RMLO` or `image_cc_left`. Each is empty if not named."""
     words = " ".join(re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).upper()
-    view = re.search(r"\b(?:L|R|LEFT|RIGHT)?(CC|MLO)\b", words)
-    side = re.search(r"\b(L|R|LEFT|RIGHT)(?:CC|MLO)?\b", words)
-    if view and not sided:
-        return view[1]
-    return f"{side[1][0]}-{view[1]}" if view and side else ""
+    view = re.search(r"\b(?:L|R|LEFT|RIGHT)?(CC|MLO)(?:L|R|LEFT|RIGHT)?\b", words)
+    side = re.search(r"\b(?:CC|MLO)?(L|R|LEFT|RIGHT)(?:CC|MLO)?\b", words)
+    return side[1][0] if side else "", view[1] if view else ""

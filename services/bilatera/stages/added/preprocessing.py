@@ -11,10 +11,14 @@ from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Affine, Canvas, Frame, scaling, warp
 from bilatera.imaging.types import Image
 from bilatera.stages.added.card import Card
+from bilatera.stages.common.stage import BREAST_FRAME
 from bilatera.study.views import StoredImage
 
-VERSION = "card-1"
-"""Raise it with any change here, or in how outputs are read, that moves an added stage's scores."""
+VERSION = f"{BREAST_FRAME}+card-1"
+"""Raise it with any change here, or in how outputs are read, that moves an added stage's scores.
+
+The crop and the chest wall come from the breast frame's mask, so its version counts too.
+"""
 
 _MAP_MM = 0.625
 _WHOLE_MARGIN_MM = 2
