@@ -57,8 +57,8 @@ def code(value, scheme="SCT", meaning="some meaning"):
 
 def another(dataset, **attributes):
     """A further image of the same view, with other pixels."""
-    twin = changed(copy.deepcopy(dataset), SOPInstanceUID=generate_uid())
-    return changed(with_pixels(twin, twin.pixel_array**0.9), **attributes)
+    other = changed(copy.deepcopy(dataset), SOPInstanceUID=generate_uid())
+    return changed(with_pixels(other, other.pixel_array**0.9), **attributes)
 
 
 def with_pixels(dataset, pixels, *, bits=12, dtype=np.uint16, photometric="MONOCHROME2"):

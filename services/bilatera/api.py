@@ -105,7 +105,7 @@ def screen(
 def rows(results: Iterable[StudyResult]) -> list[Row]:
     """Return a dict for each result, with the columns of summary.csv.
 
-    Scores are floats, or None where there is none; all else is text.
+    Scores are floats and `findings` is an int, or None where there is none; all else is text.
     """
     listed = list(results)
     return summary_rows(listed, identifiers=any(result.HasField("identifiers") for result in listed))

@@ -27,7 +27,7 @@ def filing(name, **attributes):
 
 
 def exposure(view, *, mass=False, **attributes):
-    """A new image with pixels of its own. `flagging_bundle` flags a study with a left `mass`, and no other."""
+    """A new image with pixels of its own. `flagging_bundle` flags only a study with a left `mass`."""
     serial, image = next(_serials), phantom(spacing_mm=1.6, findings=mass)[view]
     pixels = image.pixel_array.astype(int)
     pixels[-1, :24] ^= [serial >> bit & 1 for bit in range(24)]

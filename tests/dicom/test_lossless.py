@@ -46,7 +46,7 @@ def test_every_predictor_and_point_transform(tmp_path, predictor, shift):
 @pytest.mark.parametrize(
     ("bits", "dtype"), [(8, "u1"), (8, "i1"), (8, "u2"), (12, "u2"), (12, "i2"), (16, "i2")]
 )
-def test_a_file_shows_as_its_uncompressed_twin(tmp_path, bits, dtype):
+def test_a_file_shows_as_its_uncompressed_copy(tmp_path, bits, dtype):
     lowest = -(2 ** (bits - 1)) * dtype.startswith("i")
     compressed(tmp_path, noise(bits) + lowest, bits=bits, dtype=dtype)
     plain, packed = (

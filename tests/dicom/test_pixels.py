@@ -171,12 +171,12 @@ def fog_in_a_black_margin(pixels):
 
 
 @pytest.mark.parametrize(
-    "clutter", [fog, label, tape, film_border, white_frame, grey_frame, fog_in_a_black_margin]
+    "artifact", [fog, label, tape, film_border, white_frame, grey_frame, fog_in_a_black_margin]
 )
-def test_only_the_breast_reaches_a_model(screen, assert_same, clutter):
+def test_only_the_breast_reaches_a_model(screen, assert_same, artifact):
     def add(dataset, pixels, name):
         turn = np.s_[:, :: 1 if name.startswith("L") else -1]
-        with_pixels(dataset, clutter(pixels[turn])[turn])
+        with_pixels(dataset, artifact(pixels[turn])[turn])
 
     assert_same(screen(each(add)))
 
