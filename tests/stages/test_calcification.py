@@ -1,5 +1,7 @@
 """The calcification stage around its model, which here only says where the contrast is high."""
 
+import pickle
+
 import cv2
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from bilatera.imaging.breast import find_breast
 from bilatera.imaging.phantom import FIELD_MM, phantom_view
 from bilatera.imaging.specks import FINE_MM, fine_breast
 from bilatera.imaging.types import Side, View
+from bilatera.stages import declared_names, declared_stage
 from bilatera.stages.calcification import read_clusters
 from bilatera.stages.common.models import ModelSet
 
@@ -66,3 +69,8 @@ def test_the_skin_line_and_the_chest_wall_are_no_specks():
         fine_breast(image, find_breast(image, (0.2, 0.2))), ModelSet({}, high_contrast), ""
     )
     assert (reading.score, reading.marks) == (0, [])
+
+
+def test_every_stage_can_be_sent_to_a_worker_process():
+    stages = [declared_stage(name) for name in declared_names()]
+    assert pickle.loads(pickle.dumps(stages)) == stages

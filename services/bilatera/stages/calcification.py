@@ -11,6 +11,7 @@ from bilatera.stages.common.models import ModelSet
 from bilatera.stages.common.reading import Reading, StageOutput
 from bilatera.stages.common.stage import BREAST_FRAME, Code, Signature, Stage, StageInput, Target
 from bilatera.study.screening import Layer
+from bilatera.study.views import StoredImage
 from bilatera.v1 import result_pb2 as pb
 
 CLUSTER = "calcification cluster"
@@ -20,6 +21,11 @@ MARK_FROM = 0.5
 _MOST_MARKS_A_VIEW = 6
 _SPECK_CONTRAST = 3.5
 _MARGIN_MM = 1.0
+
+
+def prepare(image: StoredImage) -> Breast:
+    """Keep the breast at `FINE_MM`."""
+    return fine_breast(image.pixels, image.mammogram.breast)
 
 
 def run(study: StageInput) -> StageOutput:
@@ -87,6 +93,6 @@ STAGE = Stage(
     coarsest_mm=COARSEST_MM,
     target=Target.CALCIFICATIONS,
     preprocessing=f"{BREAST_FRAME}+specks-1",
-    prepare=lambda image: fine_breast(image.pixels, image.mammogram.breast),
+    prepare=prepare,
     run=run,
 )
