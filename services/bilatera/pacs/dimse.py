@@ -102,7 +102,8 @@ class DimsePeer:
                 address.host,
                 address.port,
                 # With verification the association stands even if the PACS takes none of the others.
-                [build_context(sop_class, _SYNTAXES) for sop_class in (*sop_classes, _VERIFICATION)],
+                # A context for each syntax spares an object its conversion wherever the PACS takes both.
+                [build_context(name, one) for name in (*sop_classes, _VERIFICATION) for one in _SYNTAXES],
                 address.ae_title,
                 tls_args=(self._tls, address.host) if address.tls else None,
                 evt_handlers=[(evt.EVT_CONN_OPEN, bound_silence, [_REPLY_S])],
