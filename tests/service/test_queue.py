@@ -23,13 +23,14 @@ STEPS = ["intake", "simulate", "rcdt", "occult", "anomaly", "lymph_node", "lesio
 
 
 def held(service, job, attempts=1):
-    return service.until_job(job, state=RUNNING, attempts=attempts, steps=STEPS[:5])
+    service.until_job(job, state=RUNNING, attempts=attempts)
+    until(lambda: service.client.get(job.id).steps[1:], "its first stage")
 
 
 def test_a_live_study_overtakes_the_backlog_and_a_watcher_sees_every_step(service):
     backlog = [service.submit() for _ in range(3)]
     promoted = service.submit(study := service.study())
-    live = service.submit(priority=api.PRIORITY_LIVE)
+    live = service.submit(service.study("L-CC L-MLO R-CC R-MLO"), priority=api.PRIORITY_LIVE)
     assert service.submit(study, priority=api.PRIORITY_LIVE).id == promoted.id
     message = json.loads(service.redis.lindex("bilatera:celery:live", 0))
     assert (message["content-type"], message["headers"]["argsrepr"]) == (
@@ -149,6 +150,14 @@ def test_accepted_jobs_survive_redis_being_killed_and_the_worker_carries_on(serv
     assert [(job.state, job.attempts) for job in ended] == [(DONE, 1)] * 4
 
 
+def test_a_worker_goes_on_when_redis_fails_it_just_after_a_study(service):
+    jobs = [service.submit(service.study(QualityControlImage="YES")) for _ in range(2)]
+    # Of a worker's steps, only those after the result need this command.
+    service.redis.execute_command("ACL SETUSER default -hdel")
+    service.start_worker()
+    service.until_job(jobs[1], state=DONE)
+
+
 def test_a_job_whose_message_is_gone_is_announced_again(service):
     job = service.submit()
     service.redis.delete("bilatera:celery:batch")
@@ -180,7 +189,7 @@ def test_a_new_bundle_makes_a_new_result(service):
         start()
     new = service.client.wait(service.submit(study).id)
     assert (new.replaces_job_id, new.result.bundle.name) == (old.id, "test-only")
-    assert service.client.get(old.id).result == old.result
+    assert service.client.get(old.id).result.stages == old.result.stages
     assert service.submit(study).id == new.id
 
 

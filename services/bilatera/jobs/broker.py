@@ -31,6 +31,9 @@ def celery_app(settings: Settings) -> Celery:
             "global_keyprefix": _KEY_PREFIX,
             "queue_order_strategy": "priority",
             "priority_steps": [0],
+            # The sweep replaces lost messages. An acknowledgement in Redis would add nothing, and one
+            # that an outage cuts off leaves the worker idle for good.
+            "ack_emulation": False,
             "socket_connect_timeout": 5,
             "socket_timeout": 20,
             "socket_keepalive": True,

@@ -73,9 +73,9 @@ class FileStore:
 
     def remove(self, folder: str) -> None:
         """Remove a folder with all that it holds, or raise `Outage`."""
-        with self._reaching(), suppress(FileNotFoundError):
+        # The sweep may be removing it too. What counts is the listing below.
+        with self._reaching():
             if self.folder:
-                # The sweep may be removing it too. What counts is the listing below.
                 shutil.rmtree(self.folder / folder, ignore_errors=True)
             else:
                 self._remove_objects(f"{self._root}/{folder}")
@@ -89,7 +89,8 @@ class FileStore:
         """Delete each object by itself, since s3fs drops the errors of a bulk deletion; and each version."""
         bucket, _, prefix = path.partition("/")
         for key in self._files.find(path):
-            self._files.rm_file(key)
+            with suppress(FileNotFoundError):
+                self._files.rm_file(key)
         while versions := self._versions(bucket, f"{prefix}/"):
             for key, version in versions:
                 self._files.call_s3("delete_object", Bucket=bucket, Key=key, VersionId=version)
