@@ -81,14 +81,19 @@ class FileStore:
                 self._remove_objects(f"{self._root}/{folder}")
         self.check()
         with self._reaching():
-            left = self._files.find(f"{self._root}/{folder}")
+            left = self._listed(f"{self._root}/{folder}")
         if left:
             raise Outage("the file store keeps files that were removed; it must allow deleting")
+
+    def _listed(self, path: str) -> list[str]:
+        """The files under a path. Some S3 servers go on listing a folder that is empty."""
+        found = self._files.find(path, detail=True)
+        return [name for name, details in found.items() if details["type"] != "directory"]
 
     def _remove_objects(self, path: str) -> None:
         """Delete each object by itself, since s3fs drops the errors of a bulk deletion; and each version."""
         bucket, _, prefix = path.partition("/")
-        for key in self._files.find(path):
+        for key in self._listed(path):
             with suppress(FileNotFoundError):
                 self._files.rm_file(key)
         while versions := self._versions(bucket, f"{prefix}/"):
