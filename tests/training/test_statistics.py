@@ -1,4 +1,3 @@
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,8 +85,8 @@ def test_a_fit_finds_the_true_odds_and_keeps_its_specificity_on_other_women():
 
 
 def test_too_few_women_or_scores_that_fall_with_the_label_earn_nothing():
-    with pytest.raises(NotFitted, match="one class has 14"):
-        validate(binormal(28), 0.5, finding="anomaly", population="nobody")
+    with pytest.raises(NotFitted, match="one class has 19"):
+        validate(binormal(38), 0.5, finding="anomaly", population="nobody")
     with pytest.raises(NotFitted, match="there are 19"):
         fit(binormal(38), 0.9)
     with pytest.raises(NotFitted, match="do not rise"):
@@ -100,18 +99,6 @@ def test_a_threshold_needs_no_positive_woman():
     normal = [case for case in binormal(400) if not case.positive]
     scaling, threshold = fit(normal, 0.9)
     assert (scaling, np.mean([case.score < threshold for case in normal])) == (None, 0.9)
-
-
-def test_chance_validates_a_stage_no_more_often_on_15_women_than_on_20():
-    def passes(women, seed, gain=0):
-        positive = np.arange(women + 40) < women
-        scores = expit(np.random.default_rng(seed).normal(gain * positive))
-        with suppress(NotFitted):
-            return validate(cases(scores, positive), 0.5, finding="x", population="nobody").passes
-        return False
-
-    assert sum(passes(15, seed) for seed in range(60)) <= min(sum(passes(20, seed) for seed in range(60)), 1)
-    assert passes(15, 0, gain=2)
 
 
 def test_the_froc_counts_a_mass_once_the_false_marks_above_it_are_allowed():

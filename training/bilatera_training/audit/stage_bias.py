@@ -19,6 +19,7 @@ from bilatera.imaging.breast import DETAIL_MM
 from bilatera.imaging.frame import warp
 from bilatera.imaging.types import Image, Mask
 from bilatera.inference.bundle import Bundle
+from bilatera.inference.editing import selected
 from bilatera.inference.runner import Device
 from bilatera.intake.load import decode
 from bilatera.intake.pictures import read_picture
@@ -56,6 +57,27 @@ def insert_into_stages(
 ) -> Insertions:
     """Screen the exams again with each shortcut. `plain` is without any."""
     return _screened_again(plain, dict.fromkeys(Shortcut, MASKS), bundle, device, tick)
+
+
+def insert_into_some(
+    everyone: Sequence[ScoredExam], women: int, bundle: Bundle, device: Device, tick: Callable[[], object]
+) -> tuple[Insertions, list[ScoredExam]]:
+    """Insert into so many women's exams, and return those too.
+
+    A stage that needs finer images than some have is checked alone, on as many women whom it can read.
+    """
+
+    def of_some(exams: Sequence[ScoredExam]) -> list[ScoredExam]:
+        chosen = by_woman(some_women([image for exam in exams for image in exam.images], women))
+        return [exam for exam in exams if exam.images[0].woman_key in chosen]
+
+    insertions = insert_into_stages(plain := of_some(everyone), bundle, device, tick)
+    for name, stage in bundle.stages.items():
+        read = [exam for exam in everyone if not np.isnan(_scores(exam.units(stage.declared))).all()]
+        if stage.can_flag and stage.declared.coarsest_mm and read and of_some(read) != plain:
+            own = insert_into_stages(of_some(read), selected(bundle, [name]), device, tick)
+            insertions |= {key: one for key, one in own.items() if key[0] == name}
+    return insertions, plain
 
 
 def reprocess(

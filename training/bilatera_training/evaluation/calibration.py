@@ -18,8 +18,6 @@ from bilatera_training.evaluation.statistics import Case, Sample
 
 FEWEST_WOMEN = 20
 """The fewest negative women for a threshold, and of each class for Platt scaling and for a validation."""
-FEWEST_WITH_STRONG_EVIDENCE, _STRONG_AUC = 15, 0.6
-"""Fewer women may validate a stage if the AUC's interval lies above this, as chance seldom does."""
 
 
 class Cancers(StrEnum):
@@ -40,12 +38,11 @@ def check_enough_to_fit(cases: Sequence[Case], specificity: float) -> None:
         raise NotFitted(f"{len(negatives)} negative breasts cannot show a specificity of {specificity:g}")
 
 
-def check_enough_to_validate(cases: Sequence[Case], fewest: int = FEWEST_WITH_STRONG_EVIDENCE) -> None:
-    if (women := Sample(cases).fewest_women) < fewest:
+def check_enough_to_validate(cases: Sequence[Case]) -> None:
+    if (women := Sample(cases).fewest_women) < FEWEST_WOMEN:
         raise NotFitted(
             f"to validate it takes {FEWEST_WOMEN} positive and {FEWEST_WOMEN} negative women on scanners "
-            f"that have both, or {FEWEST_WITH_STRONG_EVIDENCE} if the AUC's interval lies above "
-            f"{_STRONG_AUC}; one class has {women}"
+            f"that have both, and one class has {women}"
         )
 
 
@@ -80,8 +77,6 @@ def validate(
     sample = Sample(cases)
     auc, women = sample.auc(), len(set(sample.women))
     assert auc.value is not None and auc.low is not None and auc.high is not None  # noqa: PT018
-    if auc.low <= _STRONG_AUC:
-        check_enough_to_validate(cases, FEWEST_WOMEN)
     units = "studies" if scope is Scope.STUDY else "breasts"
     return Validation(
         finding=finding,

@@ -11,7 +11,7 @@ from bilatera.inference.manifest import Validation
 from bilatera.stages.common.stage import Scope, Stage, Target, Views
 from bilatera.study.combined import combined_margin, evidence_on, expit, logit
 from bilatera.v1 import result_pb2 as pb
-from bilatera_training.evaluation.calibration import FEWEST_WITH_STRONG_EVIDENCE, refitted, score_shares
+from bilatera_training.evaluation.calibration import FEWEST_WOMEN, refitted, score_shares
 from bilatera_training.evaluation.scoring import judged
 from bilatera_training.evaluation.statistics import Case, Sample, lowest_threshold
 
@@ -40,7 +40,7 @@ def best_lead(bundle: Bundle, source: Bundle, fitted: Mapping[str, Sequence[Case
     able = [name for name in passed if can_lead(bundle.stages[name].declared)]
     most = max((len(fitted[name]) for name in able), default=0)
     samples = {name: Sample(fitted[name]) for name in able if len(fitted[name]) >= _NEARLY_ALL * most}
-    if all(sample.fewest_women >= FEWEST_WITH_STRONG_EVIDENCE for sample in samples.values()):
+    if all(sample.fewest_women >= FEWEST_WOMEN for sample in samples.values()):
         return max(samples, key=lambda name: samples[name].auc().value or 0, default=None)
     led = [name for name in samples if (old := source.stages[name].passed_validation) and not old.weight]
     return led[0] if len(led) == 1 else max(samples, key=lambda name: passed[name].auc)

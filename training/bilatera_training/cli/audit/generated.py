@@ -16,10 +16,9 @@ from bilatera_training.audit.artifacts import detector_checks, findings_table, i
 from bilatera_training.audit.impact import impact
 from bilatera_training.audit.report import Section
 from bilatera_training.audit.stage_bias import (
-    insert_into_stages,
+    insert_into_some,
     processing_bias,
     reprocess,
-    some_women,
     stage_bias,
 )
 from bilatera_training.cli import measuring, options
@@ -129,11 +128,9 @@ def whole_bundle(
             of_simulator = list(simulator_checks(found, simulation_figures(dataset, runner, tick)))
         incidences = [incidence({"the bundle's": found})]
     everyone = measuring.score(examples, runner.bundle, device, "Screening")
-    some = by_woman(some_women(examples, women))
-    plain = [exam for exam in everyone if exam.images[0].woman_key in some]
     with measuring.counting() as tick:
         processed = reprocess(everyone, runner.bundle, device, tick)
-        insertions = insert_into_stages(plain, runner.bundle, device, tick)
+        insertions, plain = insert_into_some(everyone, women, runner.bundle, device, tick)
     limits = gate(
         processing_checks(runner.bundle, processed), stage_checks(runner.bundle, insertions), of_simulator
     )
