@@ -53,8 +53,14 @@ def test_a_mixed_batch_gives_a_row_and_a_folder_for_every_study(tmp_path, clean)
     whole, single = (
         next(row for row in rows if row["status"] == status) for status in ("screened", "partial")
     )
-    assert {name: float(whole[name]) for name in scores(clean.result)} == scores(clean.result)
-    assert (whole["occult_left_flag"], whole["occult_left_standing"]) == ("", "unvalidated")
+    columns = {name: "density_score" if "density" in name else name for name in scores(clean.result)}
+    assert {name: float(whole[column]) for name, column in columns.items()} == scores(clean.result)
+    assert (whole["flag_left"], whole["flag_right"], whole["density"] in list("abcd")) == (
+        "flagged",
+        "not flagged",
+        True,
+    )
+    assert (whole["lymph_node_left_flag"], whole["lymph_node_left_standing"]) == ("", "unvalidated")
     assert (whole["lesion_left_flag"], float(whole["priority"])) == ("lesion", clean.result.priority)
     assert (single["occult_left"], single["occult_left_standing"]) == ("", "not assessable")
 

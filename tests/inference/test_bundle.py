@@ -18,7 +18,7 @@ from tests.support import bilatera, changed, edited_bundle, made_up_validation, 
 
 
 def test_the_shipped_bundle_is_small_and_has_a_card():
-    assert sum(file.stat().st_size for file in SHIPPED_BUNDLE.iterdir()) <= 40_000_000
+    assert sum(file.stat().st_size for file in SHIPPED_BUNDLE.iterdir()) <= 30_000_000
     assert Bundle.load().sha256[:12] in (SHIPPED_BUNDLE / "MODEL_CARD.md").read_text()
 
 
@@ -83,23 +83,22 @@ def swap_model(manifest, folder):
     manifest["models"]["lesion"]["sha256"] = hashlib.sha256((folder / "lesion.onnx").read_bytes()).hexdigest()
 
 
+def repool(manifest, _):
+    manifest["models"]["lesion"]["pool"] = "mean"
+
+
 def rescale(manifest, _):
     manifest["models"]["lesion"]["canvas"]["spacing_mm"] = 0.7
-
-
-def as_format_1(manifest, _):
-    manifest.update(format_version=1, preprocessing="breast-frame-1")
-    for stage in manifest["stages"].values():
-        for key in stage.keys() - {"calibration", "validation"}:
-            del stage[key]
-        (stage["validation"] or {}).pop("measured_on", None)
 
 
 def flagging(bundle):
     return [name for name, stage in bundle.stages.items() if stage.passed_validation]
 
 
-@pytest.mark.parametrize(("edit", "cause"), [(swap_model, "lesion.onnx"), (rescale, "its preprocessing")])
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [(swap_model, "lesion.onnx"), (rescale, "its preprocessing"), (repool, "its preprocessing")],
+)
 def test_a_validation_lapses_and_the_start_and_every_result_say_so(tmp_path, edit, cause):
     bilatera("models", "select", "lesion", "--out", tmp_path / "lesion", check=True)
     folder = rewritten(tmp_path / "lesion", tmp_path / "bundle", edit)
@@ -120,11 +119,13 @@ def test_a_validation_lapses_and_the_start_and_every_result_say_so(tmp_path, edi
 
 def test_a_validation_lapses_when_the_code_s_preprocessing_changes(monkeypatch):
     monkeypatch.setattr(lesion, "STAGE", replace(lesion.STAGE, preprocessing="breast-frame-2"))
-    assert flagging(Bundle.load()) == ["anomaly"]
+    assert flagging(Bundle.load()) == ["occult", "anomaly"]
 
 
-def test_a_bundle_of_format_1_flags_until_a_model_that_is_known_to_be_bound_is_swapped(tmp_path):
-    released = rewritten(SHIPPED_BUNDLE, tmp_path / "released", as_format_1)
+def test_a_bundle_of_format_1_flags_until_a_model_that_is_known_to_be_bound_is_swapped(
+    released_bundle, tmp_path
+):
+    released = released_bundle
     assert flagging(Bundle.load(released)) == ["anomaly", "lesion"]
     assert flagging(Bundle.load(rewritten(released, tmp_path / "swapped", swap_model))) == ["anomaly"]
 

@@ -21,7 +21,16 @@ from bilatera.report.files import pictorial_files
 from bilatera.report.panels import stage_colours
 from bilatera.v1 import result_pb2 as pb
 from tests.dicom_support import NAMES, assert_valid, cad_marks, coded, impression, nodes
-from tests.support import bilatera, changed, code, edited_bundle, made_up_validation, phantom, with_pixels
+from tests.support import (
+    bilatera,
+    changed,
+    code,
+    edited_bundle,
+    made_up_validation,
+    phantom,
+    scores,
+    with_pixels,
+)
 
 REVISION = Revision("seed", datetime(2026, 1, 2, 12, tzinfo=UTC))
 STAGES = ("occult", "anomaly", "lymph_node", "lesion")
@@ -55,13 +64,13 @@ def test_unvalidated_stages_draw_nothing_and_never_succeed(objects, tmp_path):
     assert set(made) == {"cad-sr", "tid1500", "summary"}
     cad = made["cad-sr"]
     assert coded(cad, "CAD Processing and Findings Summary") == ["No algorithms succeeded; without findings"]
-    assert (nodes(cad, "Successful Detections"), len(nodes(cad, "Detection Performed"))) == ([], 8)
+    assert (nodes(cad, "Successful Detections"), len(nodes(cad, "Detection Performed"))) == ([], 11)
     assert "not a normal result" in impression(cad)
-    assert coded(made["tid1500"], "Call") == ["Unvalidated"] * 8
+    assert coded(made["tid1500"], "Call") == ["Unvalidated"] * 8 + ["Not assessable"] * 2 + ["Unvalidated"]
     values = [
         node.MeasuredValueSequence[0].NumericValue for node in nodes(made["tid1500"], "Unvalidated score")
     ]
-    assert values == pytest.approx([b.score for stage in result.stages for b in (stage.left, stage.right)])
+    assert values == pytest.approx(list(scores(result).values())[:-1])  # Density is given once.
     for dataset in made.values():
         assert not any(element.keyword == "GraphicData" for element in dataset.iterall())
         assert (dataset.StudyInstanceUID, dataset.PatientID) == (study["L-CC"].StudyInstanceUID, "PHANTOM-0")

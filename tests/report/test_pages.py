@@ -45,7 +45,7 @@ def picture(page, selector):
 def test_the_views_hang_back_to_back_with_scores_and_standing(show, clean):
     page = show(report_page(clean))
     assert page.locator(".notice").inner_text() == RESEARCH_NOTICE
-    assert page.locator("#scores").inner_text().count("unvalidated") == 4
+    assert page.locator("#scores").inner_text().count("unvalidated") == 3
     right, left = page.locator("#scores tr:has-text('Anomaly') .score").all_inner_texts()
     assert (right, left) == (
         f"{clean.result.stages[1].right.score:.2f}",

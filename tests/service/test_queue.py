@@ -19,7 +19,7 @@ from tests.service.harness import children, status_of, until
 from tests.support import edited_bundle
 
 QUEUED, RUNNING, DONE = api.JOB_STATE_QUEUED, api.JOB_STATE_RUNNING, api.JOB_STATE_DONE
-STEPS = ["intake", "simulate", "rcdt", "occult", "anomaly", "lymph_node", "lesion", "report"]
+STEPS = ["intake", "simulate", "rcdt", "occult", "anomaly", "lymph_node", "lesion", "density", "report"]
 
 
 def held(service, job, attempts=1):

@@ -43,20 +43,31 @@ def swapped(values):
 
 
 def test_every_stage_scores_both_breasts_and_only_the_validated_ones_flag(clean):
-    assert (clean.result.status, len(scores(clean.result))) == (pb.STUDY_STATUS_SCREENED, 8)
+    assert (clean.result.status, len(scores(clean.result))) == (pb.STUDY_STATUS_SCREENED, 10)
     assert all(0 <= score <= 1 for score in scores(clean.result).values())
-    occult, anomaly, nodes, lesion = clean.result.stages
-    for breast in (occult.left, occult.right, nodes.left, nodes.right):
+    occult, anomaly, nodes, lesion, calcification, density = clean.result.stages
+    for breast in (nodes.left, nodes.right, density.left):
         assert (breast.standing, breast.HasField("flagged")) == (pb.STANDING_UNVALIDATED, False)
-    for stage in (anomaly, lesion):
+    assert "too coarse" in calcification.left.reason
+    for stage in (occult, anomaly, lesion):
         assert (stage.left.flagged, stage.right.flagged) == (True, False)
         assert stage.right.standing == pb.STANDING_VALIDATED
+        assert stage.validation.HasField("weight") == (stage is not lesion)
+
+
+def test_the_mass_is_one_finding_in_both_views(clean):
+    assert (clean.result.left.flagged, clean.result.right.flagged) == (True, False)
+    mass = clean.result.findings[0]
+    assert (mass.kind, mass.side, 15 < mass.size_mm < 35) == ("lesion", pb.SIDE_LEFT, True)
+    assert {one.image_id: (0.4 * one.row, 0.4 * one.column) for one in mass.locations} == {
+        f"L-{view}": pytest.approx(MASS_MM[view], abs=5) for view in View
+    }
 
 
 def test_a_bundle_of_fixed_sizes_with_no_validation_gives_scores_and_no_priority(study, tmp_path):
     bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", fixed_sizes=True))
     result = screen_study(study, LocalRunner(bundle)).result
-    assert (len(scores(result)), result.HasField("priority")) == (8, False)
+    assert (len(scores(result)), result.HasField("priority")) == (10, False)
 
 
 def test_the_findings_raise_the_left_scores(clean, screen):
@@ -157,11 +168,16 @@ def test_a_real_exam_is_screened_and_its_sides_swap(mammograms, screen, tmp_path
     assert scores(screened("RL")) == swapped(scores(screened("LR")))
 
 
-def test_a_stage_flags_only_where_its_interval_lies_above_chance(study, clean, tmp_path):
-    plain = scores(clean.result)
+@pytest.fixture
+def plain(study, tiny_bundle):
+    """The tiny bundle's raw scores."""
+    return scores(screen_study(study, LocalRunner(Bundle.load(tiny_bundle))).result)
+
+
+def test_a_stage_flags_only_where_its_interval_lies_above_chance(study, plain, tiny_bundle, tmp_path):
     threshold = (plain["occult_left"] + plain["occult_right"]) / 2
     entries = {"occult": made_up_validation(threshold), "anomaly": made_up_validation(0, auc_low=0.5)}
-    bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", **entries))
+    bundle = Bundle.load(edited_bundle(tiny_bundle, tmp_path / "bundle", **entries))
     result = screen_study(study, LocalRunner(bundle)).result
     occult, anomaly, *_ = result.stages
     assert (occult.left.flagged, occult.right.flagged, occult.right.HasField("flagged")) == (
@@ -175,17 +191,21 @@ def test_a_stage_flags_only_where_its_interval_lies_above_chance(study, clean, t
     assert result.priority == pytest.approx(odds / (1 + odds), abs=1e-5)
 
 
-def test_a_calibration_rescales_the_logit(study, clean, tmp_path):
+def test_a_calibration_rescales_the_logit(study, plain, tiny_bundle, tmp_path):
     entry = {"calibration": {"slope": 0.5, "intercept": -1}}
-    bundle = Bundle.load(edited_bundle(SHIPPED_BUNDLE, tmp_path / "bundle", occult=entry))
-    raw = scores(clean.result)["occult_left"]
+    bundle = Bundle.load(edited_bundle(tiny_bundle, tmp_path / "bundle", occult=entry))
+    raw = plain["occult_left"]
     odds = (raw / (1 - raw)) ** 0.5 / np.e
     result = screen_study(study, LocalRunner(bundle)).result
     assert scores(result)["occult_left"] == pytest.approx(odds / (1 + odds), abs=1e-4)
 
 
 @pytest.mark.parametrize("broken", Bundle.load().manifest.models)
-def test_a_model_that_gives_nan_fails_a_study_that_has_no_other_score(study, runner, broken):
+def test_a_model_that_gives_nan_fails_a_study_that_has_no_other_score(runner, broken, tmp_path):
+    fine = phantom(spacing_mm=0.24)
+    write_study({name: fine[name] for name in ("L-MLO", "R-MLO")}, tmp_path)
+    (study,) = find_studies([tmp_path]).studies
+
     class Broken:
         bundle = selected(runner.bundle, [declared_models()[broken].name])
 
@@ -199,7 +219,7 @@ def test_a_model_that_gives_nan_fails_a_study_that_has_no_other_score(study, run
         screen_study(study, Broken())
 
 
-@pytest.mark.parametrize("stage", Bundle.load().stages)
+@pytest.mark.parametrize("stage", ["occult", "anomaly", "lymph_node", "lesion", "density"])
 def test_a_stage_alone_gives_what_it_gives_among_the_others(study, clean, runner, stage):
     class Alone:
         bundle, run = selected(runner.bundle, [stage]), runner.run
