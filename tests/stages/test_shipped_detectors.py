@@ -8,7 +8,7 @@ from tests.support import phantom, with_pixels
 
 def test_a_drawn_cluster_is_outlined_on_its_side_and_the_study_gets_a_density(screen, tmp_path):
     study, rng = phantom(spacing_mm=0.15), np.random.default_rng(0)
-    specks = (800, 300) + rng.integers(-25, 26, (14, 2))
+    specks = np.add((800, 300), rng.integers(-25, 26, (14, 2)))
     for name in ("L-CC", "R-CC"):
         pixels = study[name].pixel_array.astype(np.float32)
         pixels += rng.normal(0, 25, pixels.shape) * (pixels > 100)
