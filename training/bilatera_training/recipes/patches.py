@@ -18,8 +18,8 @@ from bilatera_training.networks.detectors import CELL, strongest_cells
 _PATCH_MM = 70
 _WINDOW_MM = (150, 90)
 _IGNORED = -1
-_TWIN_EVERY = 4
-_STEADINESS_WEIGHT = 4
+_COPY_EVERY = 4
+_CONSISTENCY_WEIGHT = 4
 
 
 def with_lesions(
@@ -95,13 +95,13 @@ def patch_loss(detect: Callable[[Tensor], Tensor], patches: Tensor, labels: Tens
 
     Another spacing or border moves a breast by a fraction of a pixel, and must not move its score.
     """
-    twins = _nudged(patches[::_TWIN_EVERY])
-    both = detect(torch.cat([patches, twins])).float()
-    logits, twin_logits = both[: len(patches)], both[len(patches) :]
-    originals = logits[::_TWIN_EVERY]
-    weights = torch.maximum(originals, twin_logits).detach().sigmoid()
-    unsteadiness = (weights * (originals - twin_logits).square()).sum() / weights.sum()
-    return _cell_loss(logits, labels) + _STEADINESS_WEIGHT * unsteadiness
+    copies = _nudged(patches[::_COPY_EVERY])
+    both = detect(torch.cat([patches, copies])).float()
+    logits, copy_logits = both[: len(patches)], both[len(patches) :]
+    originals = logits[::_COPY_EVERY]
+    weights = torch.maximum(originals, copy_logits).detach().sigmoid()
+    inconsistency = (weights * (originals - copy_logits).square()).sum() / weights.sum()
+    return _cell_loss(logits, labels) + _CONSISTENCY_WEIGHT * inconsistency
 
 
 def _nudged(patches: Tensor) -> Tensor:
