@@ -20,8 +20,8 @@ _CROSSING = 0.93
 def inside_flat_frame(stored: Image) -> tuple[slice, slice]:
     """The rows and columns within a frame of one exact level, such as software draws around an image.
 
-    Cut off before anything is resampled, it leaves the very pixels of the image without it. Opposite
-    sides go together, so the air in front of a breast stays.
+    The frame is cut off before any resampling, so an image gives the same pixels with it as without.
+    Opposite sides are cut equally, so the air in front of a breast stays.
     """
     level = stored[0, 0]
 
@@ -53,10 +53,10 @@ def without_bars(levels: Image) -> Image:
 
 
 def _clear_of_bars(levels: Image, threshold: float) -> Image:
-    """0 on the bars that run along the rows, and 1 elsewhere."""
+    """Return a mask that is 0 on the bars that run along the rows, and 1 elsewhere."""
     clear = np.ones_like(levels)
     lit, drift = levels > threshold, math.ceil(max(_SLOPES) * levels.shape[1] / 2) + 1
-    # Most images hold nothing that could cross them at any slope, and are spared the search.
+    # Most images hold nothing that could cross them at any slope, so the search is skipped.
     near_lit = cv2.dilate(lit.astype(np.uint8), np.ones((2 * drift + 1, 1), np.uint8))
     if lit.mean(axis=1).max() < 0.5 or np.count_nonzero(near_lit, axis=1).max() <= _CROSSING * lit.shape[1]:
         return clear

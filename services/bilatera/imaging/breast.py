@@ -124,7 +124,10 @@ def _resized(image: Image, shape: tuple[int, ...]) -> Image:
 
 
 def _enlarged(outline: Mask, fine: Image) -> Mask:
-    """A coarse pixel can straddle the padding's edge, and the breast would then shift by its width."""
+    """Enlarge the mask to the fine image, and snap it to the edge of any padding.
+
+    A coarse pixel can straddle that edge, which would shift the breast by its width.
+    """
     lit = fine > fine.min()
     mask: Mask = _resized(outline.astype(np.float32), fine.shape) > 0.5
     mask &= lit.any(axis=1)[:, None] & lit.any(axis=0)
@@ -135,7 +138,10 @@ def _enlarged(outline: Mask, fine: Image) -> Mask:
 
 
 def _inner_tissue(coarse: Image, outline: Mask) -> Image:
-    """The levels clear of the skin. Cropping first makes a margin behind the chest wall count for nothing."""
+    """Return the grey levels of the tissue away from the skin and from bright lines.
+
+    The image is cropped first, so that a margin behind the chest wall has no effect.
+    """
     left, top, width, height = cv2.boundingRect(outline.astype(np.uint8))
     box = np.s_[top : top + height, left : left + width]
     inner = eroded(outline[box], 4)
@@ -143,7 +149,7 @@ def _inner_tissue(coarse: Image, outline: Mask) -> Image:
 
 
 def _bright_lines(levels: Image, inner: Mask) -> Mask:
-    """Ridges 1.5 to 6 mm wide and over 70 mm long. A paddle's edge would widen the range."""
+    """Find ridges 1.5 to 6 mm wide and over 70 mm long, such as a paddle's edge."""
     low, high = np.percentile(levels[inner], (2, 95))
     narrowest, widest = (np.ones((round(mm / MASK_SPACING_MM),) * 2, np.uint8) for mm in (1.5, 6.5))
     ridges = inner & (cv2.morphologyEx(levels, cv2.MORPH_TOPHAT, widest) > 0.45 * (high - low))

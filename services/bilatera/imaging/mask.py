@@ -21,12 +21,12 @@ _LONGEST_NIPPLE_MM = 14.0
 _WIDEST_RIM_MM = 6.0
 _WIDEST_FAT_UNDER_SKIN_MM = 10.0
 _END_MM = 6.0
-# Of the way from air to typical tissue.
+# The skin line's threshold, as a share of the way from air to typical tissue.
 _SKIN, _FAINTEST_SKIN = 0.04, 0.004
 
 
 def breast_mask(image: Image) -> tuple[Mask, bool]:
-    """The breast in an image at `MASK_SPACING_MM`, and whether its chest wall is on the right."""
+    """Segment an image at `MASK_SPACING_MM`. Return the mask, and whether the chest wall is on the right."""
     image = _without_glare(image)
     low, high = np.percentile(image, (1, 99))
     if high - low <= 1e-5 * abs(high):
@@ -36,11 +36,11 @@ def breast_mask(image: Image) -> tuple[Mask, bool]:
     levels = without_bars(without_padding(levels))
     smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
     tissue = float(np.median(smooth[_thickest(smooth > _otsu(smooth))]))
-    relief = _relief(smooth) / np.float32(tissue)
-    background = _background(smooth, relief, tissue)
+    roughness = _local_range(smooth) / np.float32(tissue)
+    background = _background(smooth, roughness, tissue)
     above = (levels - background) / max(tissue - background, 1e-6)
 
-    body = _thickest(_filled(_opened(above > _skin_level(above, relief), 1.5)))
+    body = _thickest(_filled(_opened(above > _skin_level(above, roughness), 1.5)))
     # A crooked border can reach all around the image, so only the thick part says where the breast is.
     core = _thickest(_opened(np.pad(body, 1), min(_WIDEST_TAPE_MM / 2, float(_depth(body).max()) / 3)))[
         1:-1, 1:-1
@@ -55,7 +55,7 @@ def breast_mask(image: Image) -> tuple[Mask, bool]:
     wall = body.shape[1] - 1 - columns[-1] if on_right else columns[0]
     mask = np.zeros_like(body)
     mask[turn][:, wall:] = _trimmed(body[turn][:, wall:])
-    _check(mask, above, relief)
+    _check(mask, above, roughness)
     return mask, on_right
 
 
@@ -65,27 +65,27 @@ def eroded(mask: Mask, distance_mm: float) -> Mask:
 
 
 def _without_glare(image: Image) -> Image:
-    """A label at the top of a range far wider than the tissue's would set every threshold."""
+    """Clip pixels far brighter than any tissue, such as a label's, which would set every threshold."""
     levels = image - image.min()
     below = levels[levels < 0.99 * levels.max()]
     ceiling = 1.5 * float(np.percentile(below, 99.5)) if below.size else 0
     return np.minimum(image, image.min() + ceiling) if ceiling else image
 
 
-def _relief(smooth: Image) -> Image:
-    """The range of the levels within about 2 mm."""
+def _local_range(smooth: Image) -> Image:
+    """The local range of the grey levels within about 2 mm: a morphological gradient."""
     return np.asarray(
         cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)), dtype=np.float32
     )
 
 
 def _check_polarity(levels: Image) -> None:
-    """Air is the flattest thing in a mammogram, and it must be dark."""
+    """Refuse a negative image. Air is the flattest part of a mammogram, and must be the dark part."""
     smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
-    relief, bright = _relief(smooth), smooth > _otsu(smooth)
+    roughness, bright = _local_range(smooth), smooth > _otsu(smooth)
     if bright.any() and not bright.all():
-        bright_relief, dark_relief = (np.percentile(relief[part], 15) for part in (bright, ~bright))
-        if dark_relief > 2 * bright_relief + 0.001:
+        bright_roughness, dark_roughness = (np.percentile(roughness[part], 15) for part in (bright, ~bright))
+        if dark_roughness > 2 * bright_roughness + 0.001:
             raise InputError("the image is a negative; export it with tissue bright on a dark background")
 
 
@@ -94,24 +94,24 @@ def _otsu(levels: Image) -> float:
     return cv2.threshold(grey, 0, 255, cv2.THRESH_OTSU)[0] / 255
 
 
-def _background(smooth: Image, relief: Image, tissue: float) -> float:
-    """The level of air: dark and flat. A film has two such levels, padding and fog; this is the fog."""
+def _background(smooth: Image, roughness: Image, tissue: float) -> float:
+    """Estimate the grey level of air, which is dark and flat. On a film it is the fog, not the padding."""
     dark = smooth < 0.4 * tissue
     if not dark.any():
         return 0.0
     # In an image cropped to the breast, most of what is dark is fat.
-    air = dark & (relief <= max(float(np.percentile(relief[dark], 5)), 0.012))
+    air = dark & (roughness <= max(float(np.percentile(roughness[dark], 5)), 0.012))
     # A narrow film has far more padding than fog, so empty columns are left out of the count.
     on_film = air & (np.mean(smooth > 1e-3, axis=0) > 0.05)
     return float(np.percentile(smooth[on_film if on_film.mean() > 0.002 else air], 90))
 
 
-def _skin_level(above: Image, relief: Image) -> float:
+def _skin_level(above: Image, roughness: Image) -> float:
     """The level from which a pixel is breast: `_SKIN`, or a quarter of the fat's where that is lower.
 
     Some processing shows fat nearly as black as air. Unlike air and a film's fog, it still has texture.
     """
-    fat = above[eroded(_filled_gaps(above > _FAINTEST_SKIN), 6) & (relief > 0.03)]
+    fat = above[eroded(_filled_gaps(above > _FAINTEST_SKIN), 6) & (roughness > 0.03)]
     return float(np.clip(np.percentile(fat, 15) / 4, _FAINTEST_SKIN, _SKIN)) if fat.size else _SKIN
 
 
@@ -136,12 +136,12 @@ def _trimmed(body: Mask) -> Mask:
     return _thickest(body & ~foreign[parts])
 
 
-def _check(mask: Mask, above: Image, relief: Image) -> None:
+def _check(mask: Mask, above: Image, roughness: Image) -> None:
     length_mm = np.count_nonzero(mask.any(axis=1)) * MASK_SPACING_MM
     if _depth(mask).max() < _NARROWEST_BREAST_MM or length_mm < _SHORTEST_BREAST_MM:
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
     box_area = np.count_nonzero(mask.any(axis=0)) * np.count_nonzero(mask.any(axis=1))
-    if mask.sum() > 0.975 * box_area or np.percentile(relief[~mask], 10) > 0.06:
+    if mask.sum() > 0.975 * box_area or np.percentile(roughness[~mask], 10) > 0.06:
         raise InputError("no skin line is visible, so this is no whole view of a breast; check the image")
     upright, level = (_longer_end(mask.sum(axis=axis)) for axis in (0, 1))
     if level > 1.1 * upright:
@@ -171,13 +171,13 @@ def _opened(mask: Mask, radius_mm: float) -> Mask:
 
 
 def _parts(mask: Mask, connectivity: int = 8) -> tuple[int, NDArray[np.int32]]:
-    """How many labels there are, and each pixel's: 0 outside the mask, else its connected part's."""
+    """Label the connected components. Return the number of labels, and each pixel's; 0 is background."""
     count, parts = cv2.connectedComponents(mask.astype(np.uint8), connectivity=connectivity)
     return count, np.asarray(parts, dtype=np.int32)
 
 
 def _thickest(mask: Mask) -> Mask:
-    """The connected part that holds the widest disc: labels, bars and tape can be long, but are thin."""
+    """Keep the component that holds the widest disc. Labels, bars and tape can be long, but are thin."""
     if not mask.any():
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
     _, parts = _parts(mask)
@@ -186,21 +186,21 @@ def _thickest(mask: Mask) -> Mask:
 
 
 def _filled(mask: Mask) -> Mask:
-    """Close the holes, but not the air that a spot paddle's thin rim fences off in front of the skin."""
+    """Fill the holes, but not the air that a spot paddle's thin rim encloses in front of the skin."""
     holes = _holes(mask)
     if holes.any() and (wide := eroded(holes, _WIDEST_FAT_UNDER_SKIN_MM / 2)).any():
         count, parts = _parts(holes, connectivity=4)
-        fenced = wide & ~_holes(_opened(mask, _WIDEST_RIM_MM / 2))
+        enclosed = wide & ~_holes(_opened(mask, _WIDEST_RIM_MM / 2))
         # A window can make fat as black as air, so a hole with anything in it may hold a mass.
-        inhabited = holes & (_depth(~_holes(holes)) <= MASK_SPACING_MM)
+        not_empty = holes & (_depth(~_holes(holes)) <= MASK_SPACING_MM)
         kept = np.ones(count, bool)
-        kept[parts[fenced]], kept[parts[inhabited]] = False, True
+        kept[parts[enclosed]], kept[parts[not_empty]] = False, True
         holes &= kept[parts]
     return mask | holes
 
 
 def _holes(mask: Mask) -> Mask:
-    """Also those that open only onto the image's edge, as dark fat at the chest wall does."""
+    """Find the mask's holes, also those open to the image's side, as dark fat at the chest wall is."""
     count, parts = _parts(~mask, connectivity=4)
     areas = np.bincount(parts.ravel(), minlength=count) * MASK_SPACING_MM**2
     air = np.zeros(count, dtype=bool)
