@@ -252,7 +252,7 @@ def test_synthetic_2d_is_compared_only_with_synthetic_2d(screen):
     changed(study["R-CC"], **SYNTHETIC)
     result = screen(study).result
     assert maps(result, "occult") == {"L-MLO", "R-MLO"}
-    assert "not alike" in result.notes[-1]
+    assert "not alike" in result.reason
 
     result = screen(study | {"made": another(study["L-CC"], **SYNTHETIC)}).result
     assert maps(result, "occult") == {"made", "R-CC", "L-MLO", "R-MLO"}
@@ -316,7 +316,13 @@ def test_a_displaced_view_is_never_compared_with_a_full_one(screen):
 def test_each_stage_that_can_run_does_and_the_others_say_why_not(screen, views, scored):
     result = screen({name: phantom()[name] for name in views.split()}).result
     assert result.status == pb.STUDY_STATUS_PARTIAL
-    assert set(scores(result)) == {*scored.split(), *scored.replace("anomaly", "lesion").split()}
+    expected = {
+        *scored.split(),
+        *scored.replace("anomaly", "lesion").split(),
+        "density_left",
+        "density_right",
+    }
+    assert set(scores(result)) == expected
     assert {record.use for record in result.images} == {USED}
     for breast in (breast for stage in result.stages for breast in (stage.left, stage.right)):
         assert (
