@@ -29,7 +29,7 @@ def stage_checks(bundle: Bundle, insertions: Mapping[tuple[str, str], Insertion]
     """How often a shortcut switches the combined flag, and the prediction of each stage that can flag."""
     for stage in (*_combined(bundle), *(name for name, stage in bundle.stages.items() if stage.can_flag)):
         for kind in Shortcut:
-            name = f"{stage}: predictions switched by a {kind}"
+            name = f"{stage}: calls switched by a {kind}"
             switched = insertions[stage, kind].switched if (stage, kind) in insertions else Estimate()
             yield _below(name, switched, _MOST_SWITCHED_INSIDE) if kind.inside else _none(name, switched)
 
@@ -38,7 +38,7 @@ def processing_checks(bundle: Bundle, insertions: Mapping[tuple[str, str], Inser
     """How often another vendor's processing switches a breast's flag, or with none, a stage's prediction."""
     for stage in _combined(bundle) or [name for name, stage in bundle.stages.items() if stage.can_flag]:
         found = insertions.get((stage, OTHER_PROCESSING))
-        name = f"{stage}: predictions switched by {OTHER_PROCESSING}"
+        name = f"{stage}: calls switched by {OTHER_PROCESSING}"
         yield _below(name, found.switched if found else Estimate(), _MOST_SWITCHED_BY_PROCESSING)
 
 
