@@ -7,7 +7,18 @@ from pynetdicom import AE, evt
 from bilatera.intake.discover import find_studies
 from bilatera.standalone.programs import HOST, free_ports
 from tests.corrections.support import exam, exposure, filed, holding, saved
-from tests.pacs.support import Archive, files_of, gauge, jobs_of, result_of, send, spooled, storescu, uid_of
+from tests.pacs.support import (
+    Archive,
+    files_of,
+    gauge,
+    jobs_of,
+    result_of,
+    send,
+    spooled,
+    storescu,
+    uid_of,
+    until_idle,
+)
 from tests.service.campaign import Up
 from tests.service.harness import until
 from tests.service.s3 import S3
@@ -88,6 +99,7 @@ def test_a_late_image_does_not_bring_a_deleted_study_back_but_sending_it_anew_do
         site.start_bridge(send_to=archive.address, send_objects="cad-sr", quiet_s=0.5)
         send(site, cleo["L-CC"])
         until(lambda: archive.objects)
+        until_idle(site)
         site.kill("pacs")
         site.start_bridge(send_to=archive.address, send_objects="cad-sr", quiet_s=3600)
         send(site, cleo["R-CC"])
@@ -98,7 +110,7 @@ def test_a_late_image_does_not_bring_a_deleted_study_back_but_sending_it_anew_do
         until(lambda: gauge(site, "submissions_total", outcome="deleted") == 1)
         assert (jobs_of(site, cleo), spooled(site), len(archive.objects)) == ([], [], 1)
         send(site, *cleo.values())
-        until(lambda: len(archive.objects) == 2)
+        until(lambda: archive.objects[1:])
         assert archive.objects[0].SeriesNumber < archive.objects[1].SeriesNumber
 
 

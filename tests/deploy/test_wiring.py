@@ -1,5 +1,6 @@
 """The rendered containers as local processes, with a real Prometheus on them."""
 
+import itertools
 import json
 import os
 import re
@@ -18,10 +19,11 @@ from tests.deploy.pods import Pods
 from tests.pacs.orthanc import private_network
 from tests.pacs.support import ALL_VIEWS, Archive, new_study, storescu
 from tests.service.harness import until
-from tests.support import bilatera, edited_bundle, made_up_validation, program, summary
+from tests.support import bilatera, edited_bundle, made_up_validation, program, summary, with_pixels
 
 PARTS = ("redis", "triton", "gateway", "worker", "bridge")
 ARCHIVE_PORT = 10400
+_SERIALS = itertools.count(1)
 VALUES = {
     "triton": {"gpu": False, "threads": 1},
     "gateway": {"settings": {"max-queued": 1_000_000}},
@@ -55,8 +57,12 @@ def client(pods, *arguments):
 
 
 def backlog(pods, name, count):
+    """Each study has pixels of its own, so that no result warns of another."""
     for number in range(count):
-        write_study(new_study("L-MLO R-MLO"), pods.folder / name / str(number))
+        study = new_study("L-MLO R-MLO")
+        for image in study.values():
+            with_pixels(image, image.pixel_array * (1 - next(_SERIALS) / 1000))
+        write_study(study, pods.folder / name / str(number))
     client(pods, "submit", pods.folder / name, "--batch", name, "--no-wait")
 
 

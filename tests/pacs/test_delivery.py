@@ -28,6 +28,7 @@ def test_a_late_or_corrected_image_gives_a_result_that_names_the_last(site):
         send(site, study["L-CC"])
         first = archive.report(study)
         assert "no usable right CC view" in impression(first)
+        until_idle(site)
         site.kill("pacs")
         site.start_bridge(send_to=archive.address)
         send(site, study["R-CC"])
