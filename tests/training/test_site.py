@@ -21,7 +21,7 @@ from bilatera_training.data.manifest import Label, Nodes, read_manifest, write_m
 from bilatera_training.data.site import import_site
 from bilatera_training.data.studies import study_file
 from bilatera_training.data.vindr import import_vindr
-from bilatera_training.evaluation.calibration import halves
+from bilatera_training.evaluation.women import halves
 from tests.support import bilatera, changed, phantom, with_pixels
 
 EXAMS = {
@@ -170,7 +170,8 @@ def test_two_spellings_of_an_id_stay_together_and_a_refused_image_is_counted(tmp
     changed(dcmread(path := tmp_path / "in/1.2/L-CC.dcm"), Laterality="R").save_as(path)
     (tmp_path / "labels.csv").write_text("study,side,label\n1.1,L,normal\n1.2,L,cancer\n")
     imported = import_site(tmp_path / "in", tmp_path / "labels.csv", "site")
-    assert [len(half) for half in halves(imported.examples)] == [7, 0]
+    split = halves(imported.examples)
+    assert (len(split.to_fit), len(split.to_validate)) == (0, 7)
     assert +imported.skipped == {"images that screening refuses": 1}
 
 
