@@ -76,10 +76,11 @@ def supersedes(later: Outcome, earlier: Outcome, *, replace: bool = False) -> bo
     lost_flags = set(earlier.flagged_sides) - set(later.flagged_sides)
     if not used and not lost_flags:
         judged = list(later.images)
+    # Of one patient, an image under the same UID is a correction even if its pixels differ.
+    corrected = _keys(judged) if one_patient else set()
 
     def is_judged(image: pb.ImageRecord) -> bool:
-        corrected = one_patient and image.sop_instance_uid in _keys(judged)
-        return corrected or any(is_same_image(image, other) for other in judged)
+        return image.sop_instance_uid in corrected or any(is_same_image(image, other) for other in judged)
 
     owed = used or [image for image in earlier.unscreened if image.side and image.view and image_keys(image)]
     lacking = {(image.side, image.view) for image in owed if not is_judged(image)}
