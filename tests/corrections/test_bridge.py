@@ -7,18 +7,12 @@ import pytest
 
 from tests.corrections.support import edited, exam, filed, is_flagged, rejection_note, saved
 from tests.dicom_support import CAD_SR, evidence, impression, predecessors
-from tests.pacs.orthanc import Orthanc, private_network
+from tests.pacs.orthanc import Orthanc, orthanc_network  # noqa: F401
 from tests.pacs.support import send, spooled, uid_of, until_idle
 from tests.service.harness import until
 from tests.support import bilatera, summary
 
 FORWARDED = {"InstitutionName": "forward"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _network():
-    with private_network():
-        yield
 
 
 @pytest.fixture

@@ -49,6 +49,13 @@ def private_network():
         os.close(home)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def orthanc_network():
+    """Importing this puts a module's tests, and its other fixtures, in a private network."""
+    with private_network():
+        yield
+
+
 class Orthanc:
     def __init__(self, folder, bridge_port, **settings):
         self._program, self._folder = program("Orthanc"), folder
