@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
-from sklearn.metrics import cohen_kappa_score, f1_score, matthews_corrcoef, roc_auc_score
+from scipy.stats import binomtest
+from sklearn.metrics import cohen_kappa_score, f1_score, matthews_corrcoef, roc_auc_score, roc_curve
 
 from bilatera.imaging.types import Side, View
 from bilatera.stages import declared_stage
@@ -18,7 +19,7 @@ from bilatera_training.evaluation.calibration import NotFitted, fit, validate
 from bilatera_training.evaluation.froc import froc
 from bilatera_training.evaluation.nodes import icc, node_figures
 from bilatera_training.evaluation.scoring import ScoredBreast
-from bilatera_training.evaluation.statistics import Case, Sample, mean, share
+from bilatera_training.evaluation.statistics import Case, Sample, mean, share, wilson
 
 IMAGE = Example("made", "", "one", Side.LEFT, View.MLO, Path(), (0.5, 0.5), Label.NORMAL)
 
@@ -168,3 +169,17 @@ def test_agreement_is_scikit_learn_s(pairs):
             matthews_corrcoef(truth, predicted),
         ]
     )
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 10), (3, 10), (10, 10), (499, 5000)])
+def test_wilsons_interval_is_scipys(hits, count):
+    assert wilson(hits, count) == pytest.approx(binomtest(hits, count).proportion_ci(method="wilson"))
+
+
+def test_the_roc_curve_is_scikit_learns_with_tied_scores_too():
+    rng = np.random.default_rng(0)
+    positive = rng.random(300) < 0.3
+    scores = (rng.random(300) + 0.3 * positive).round(1)
+    sample = Sample([Case(*one, ("set", "w"), ("set", "")) for one in zip(scores, positive, strict=True)])
+    rates, found = np.array(sample.roc()[1:]).T
+    assert found == pytest.approx(np.interp(rates, *roc_curve(positive, scores)[:2]), abs=1e-4)

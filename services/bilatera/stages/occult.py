@@ -74,9 +74,10 @@ def _simulate(
     frames = study.frames("simulator", others)
     outputs = study.models.run("simulator", [{"image": frames[m].pixels[None]} for m in others.values()])
     drawn = {own: output["simulated"][0] for own, output in zip(others, outputs, strict=True)}
+    checked = {} if study.scores_only else drawn
     return (
         {own: frames[own].canvas.carry(image, study.canvas("occult")) for own, image in drawn.items()},
-        {study.choice.ids[own]: _artifacts(image, frames[own]) for own, image in drawn.items()},
+        {study.choice.ids[own]: _artifacts(image, frames[own]) for own, image in checked.items()},
     )
 
 

@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import binomtest, pearsonr
+from scipy.stats import pearsonr
 from sklearn.metrics import f1_score
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
@@ -15,7 +15,7 @@ from bilatera.errors import InputError
 from bilatera.intake.table import read_table
 from bilatera_training.audit.report import Row, Section
 from bilatera_training.data import cells
-from bilatera_training.evaluation.statistics import Array, Estimate
+from bilatera_training.evaluation.statistics import Array, Estimate, wilson
 
 _FOLDS = 4
 _KEYS = ("image", "source", "class")
@@ -119,7 +119,7 @@ def _sources(table: Annotated) -> Iterator[tuple[str, Array]]:
 def _share(found: Array) -> Estimate:
     if not len(found):
         return Estimate()
-    low, high = binomtest(int(found.sum()), len(found)).proportion_ci(method="wilson")
+    low, high = wilson(int(found.sum()), len(found))
     return Estimate(value=found.mean(), low=low, high=high)
 
 

@@ -2,12 +2,14 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, zip_longest
+from itertools import chain, compress, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -26,12 +28,13 @@ from bilatera.intake.load import decode
 from bilatera.intake.pictures import read_picture
 from bilatera.pipeline.screen import screen_study
 from bilatera.runtime.pool import Crash
+from bilatera.stages.common.stage import Stage
 from bilatera.study.combined import FLAG_FROM
 from bilatera.study.source import Source
 from bilatera.study.study import assemble_study
 from bilatera.v1 import result_pb2 as pb
 from bilatera_training.audit.processing import OTHER_PROCESSING, with_other_processing
-from bilatera_training.audit.remembering import RememberingRunner
+from bilatera_training.audit.remembering import RememberingRunner, scores_only
 from bilatera_training.audit.report import Picture, Row, Section, stretched
 from bilatera_training.audit.shortcuts import MASKS, Shortcut, with_shortcut
 from bilatera_training.audit.switches import Insertion
@@ -39,10 +42,44 @@ from bilatera_training.data.manifest import Example, Label, by_woman
 from bilatera_training.data.studies import study_file
 from bilatera_training.evaluation.figures import DEFAULT_SPECIFICITY
 from bilatera_training.evaluation.scoring import TOGETHER, ScoredBreast, ScoredExam
-from bilatera_training.evaluation.statistics import numbered
+from bilatera_training.evaluation.statistics import Array, numbered
 
 Insertions = dict[tuple[str, str], Insertion]
 """By stage, and by shortcut or `OTHER_PROCESSING`."""
+
+_Change = tuple[str, int]
+"""A kind of change, and the number of its mask."""
+_Changes = Sequence[_Change]
+_Results = dict[tuple[tuple[Example, ...], _Change], pb.StudyResult]
+
+# Those off the breast mostly leave the same breasts, so one process takes them all, and remembers.
+_SHORTCUTS: Sequence[_Changes] = [
+    [(kind, mask) for kind in kinds for mask in range(MASKS)]
+    for kinds in ([k for k in Shortcut if not k.inside], *([k] for k in Shortcut if k.inside))
+]
+_PROCESSING: Sequence[_Changes] = [[(OTHER_PROCESSING, 0)]]
+
+
+class _Check(NamedTuple):
+    """A score whose switches are counted."""
+
+    stage: Stage
+    needs: set[str]
+    """The stages that make it."""
+    exams: Sequence[ScoredExam]
+    kept: Array
+    """Which of the exams' breasts have the score and a label."""
+    breasts: Sequence[ScoredBreast]
+    """Those breasts."""
+    threshold: float
+
+
+class _Trials(NamedTuple):
+    """One process's task."""
+
+    images: tuple[Example, ...]
+    changes: _Changes
+    stages: set[str]
 
 
 def some_women(examples: Sequence[Example], count: int) -> list[Example]:
@@ -58,75 +95,93 @@ def insert_into_stages(
     plain: Sequence[ScoredExam], bundle: Bundle, device: Device, tick: Callable[[], object]
 ) -> Insertions:
     """Screen the exams again with each shortcut. `plain` is without any."""
-    return _screened_again(plain, dict.fromkeys(Shortcut, MASKS), bundle, device, tick)
+    checks = _checks(plain, bundle).values()
+    return _insertions(checks, _SHORTCUTS, _screened_again(_trials(checks, _SHORTCUTS), bundle, device, tick))
 
 
-def insert_into_some(
+def reprocess_and_insert(
     everyone: Sequence[ScoredExam], women: int, bundle: Bundle, device: Device, tick: Callable[[], object]
-) -> tuple[Insertions, list[ScoredExam]]:
-    """Insert into so many women's exams, and return those too.
+) -> tuple[Insertions, Insertions, list[ScoredExam]]:
+    """Screen every exam as another vendor would have processed it, and so many women's with each shortcut.
 
-    A stage that needs finer images than some have is checked alone, on as many women whom it can read.
+    Those women's exams are returned too. A stage that needs finer images than some have is checked on as
+    many women whom it can read.
     """
 
     def of_some(exams: Sequence[ScoredExam]) -> list[ScoredExam]:
         chosen = by_woman(some_women([image for exam in exams for image in exam.images], women))
         return [exam for exam in exams if exam.images[0].woman_key in chosen]
 
-    insertions = insert_into_stages(plain := of_some(everyone), bundle, device, tick)
+    processed, inserted = _checks(everyone, bundle), _checks(plain := of_some(everyone), bundle)
     for name, stage in bundle.stages.items():
         read = [exam for exam in everyone if not np.isnan(_scores(exam.units(stage.declared))).all()]
-        if stage.can_flag and stage.declared.coarsest_mm and read and of_some(read) != plain:
-            own = insert_into_stages(of_some(read), selected(bundle, [name]), device, tick)
-            insertions |= {key: one for key, one in own.items() if key[0] == name}
-    return insertions, plain
+        if stage.declared.coarsest_mm and read and (own := _checks(of_some(read), bundle).get(name)):
+            inserted[name] = own
+    # The short trials come last, so that all cores finish together.
+    trials = _trials(inserted.values(), _SHORTCUTS) + _trials(processed.values(), _PROCESSING)
+    results = _screened_again(trials, bundle, device, tick)
+    return (
+        _insertions(processed.values(), _PROCESSING, results),
+        _insertions(inserted.values(), _SHORTCUTS, results),
+        plain,
+    )
 
 
-def reprocess(
-    plain: Sequence[ScoredExam], bundle: Bundle, device: Device, tick: Callable[[], object]
-) -> Insertions:
-    """Screen the exams again as another vendor would have processed them."""
-    return _screened_again(plain, {OTHER_PROCESSING: 1}, bundle, device, tick)
+def _checks(plain: Sequence[ScoredExam], bundle: Bundle) -> dict[str, _Check]:
+    """By name, for the combined score and each stage that can flag, if it has a threshold on these exams."""
+    if not (exams := [exam for exam in plain if exam.result.stages]):
+        raise InputError("no study could be screened as it is; check the manifest")
+    validated = {name for name, stage in bundle.stages.items() if stage.passed_validation}
+    stages = [(TOGETHER, validated, FLAG_FROM)] + [
+        (stage.declared, {name}, stage.passed_validation.threshold if stage.passed_validation else None)
+        for name, stage in bundle.stages.items()
+        if stage.can_flag
+    ]
+    checks = {}
+    for stage, needs, given in stages:
+        breasts = [breast for exam in exams for breast in exam.units(stage)]
+        kept = ~np.isnan(_scores(breasts)) & [breast.image.label is not Label.UNKNOWN for breast in breasts]
+        breasts = list(compress(breasts, kept))
+        if (threshold := _threshold(breasts, given)) is not None:
+            checks[stage.name] = _Check(stage, needs, exams, kept, breasts, threshold)
+    return checks
+
+
+def _trials(checks: Iterable[_Check], groups: Sequence[_Changes]) -> list[_Trials]:
+    """Each exam under each group of changes, with the stages that any check needs of it."""
+    needs = defaultdict[tuple[Example, ...], set[str]](set)
+    for check in checks:
+        for exam in check.exams:
+            needs[tuple(exam.images)] |= check.needs
+    return [_Trials(images, changes, stages) for images, stages in needs.items() for changes in groups]
 
 
 def _screened_again(
-    plain: Sequence[ScoredExam],
-    masks: Mapping[str, int],
-    bundle: Bundle,
-    device: Device,
-    tick: Callable[[], object],
-) -> Insertions:
-    """What each kind of change, in so many forms, does to the combined score and each stage that can flag."""
-    if not (exams := [exam for exam in plain if exam.result.stages]):
-        raise InputError("no study could be screened as it is; check the manifest")
-    flagging = selected(bundle, [name for name, stage in bundle.stages.items() if stage.can_flag])
-    changed = {}
-    tasks = [(tuple(exam.images), kind, count) for exam in exams for kind, count in masks.items()]
-    for (images, kind, count), results in on_every_core(_screened, tasks, flagging, device):
-        failed = [pb.StudyResult(status=pb.STUDY_STATUS_FAILED)] * count
-        changed[images, kind] = failed if isinstance(results, Crash) else results
+    trials: Sequence[_Trials], bundle: Bundle, device: Device, tick: Callable[[], object]
+) -> _Results:
+    results = {}
+    for (images, changes, _), answer in on_every_core(_screened, trials, bundle, device):
+        failed = [pb.StudyResult(status=pb.STUDY_STATUS_FAILED)] * len(changes)
+        for change, result in zip(changes, failed if isinstance(answer, Crash) else answer, strict=True):
+            results[images, change] = result
         tick()
-    stages = [(TOGETHER, FLAG_FROM)] + [
-        (stage.declared, stage.passed_validation.threshold if stage.passed_validation else None)
-        for stage in flagging.stages.values()
-    ]
+    return results
+
+
+def _insertions(checks: Iterable[_Check], groups: Sequence[_Changes], results: _Results) -> Insertions:
+    """What each kind of change, in all its forms, does to each checked score."""
     insertions = {}
-    for stage, given in stages:
-        breasts = [breast for exam in exams for breast in exam.units(stage)]
-        before = _scores(breasts)
-        kept = ~np.isnan(before) & [breast.image.label is not Label.UNKNOWN for breast in breasts]
-        breasts = [breast for breast, counts in zip(breasts, kept, strict=True) if counts]
-        if (threshold := _threshold(breasts, given)) is None:
-            continue
+    for stage, _, exams, kept, breasts, threshold in checks:
         women, labels = numbered(b.image.woman_key for b in breasts), [b.positive for b in breasts]
         positive = None if None in labels else np.array(labels)
-        for kind, count in masks.items():
-            again = [
-                [replace(e, result=changed[tuple(e.images), kind][mask]) for e in exams]
-                for mask in range(count)
-            ]
-            after = np.array([_scores([b for exam in row for b in exam.units(stage)]) for row in again])
-            insertions[stage.name, kind] = Insertion(before[kept], after[:, kept], threshold, women, positive)
+        after = defaultdict(list)
+        for kind, mask in chain(*groups):
+            again = [replace(exam, result=results[tuple(exam.images), (kind, mask)]) for exam in exams]
+            after[kind].append(_scores([breast for exam in again for breast in exam.units(stage)])[kept])
+        for kind, rows in after.items():
+            insertions[stage.name, kind] = Insertion(
+                _scores(breasts), np.array(rows), threshold, women, positive
+            )
     return insertions
 
 
@@ -155,7 +210,7 @@ def processing_bias(insertions: Insertions, plain: Sequence[ScoredExam]) -> Sect
     shown = next(image for exam in plain if exam.result.stages for image in _used(exam))
     both = [
         cv2.resize(one, (256, 320), interpolation=cv2.INTER_AREA)
-        for one in (_read(shown)[0], _changed(shown, OTHER_PROCESSING, 0))
+        for one in (_read(shown), _changed(shown, OTHER_PROCESSING, 0))
     ]
     return Section(
         title="Another vendor's processing",
@@ -187,10 +242,9 @@ def _used(exam: ScoredExam) -> tuple[Example, ...]:
     return tuple(image for image in exam.images if image in exam.used.values())
 
 
-def _screened(task: tuple[tuple[Example, ...], str, int], models: Models) -> list[pb.StudyResult]:
-    """An exam's results under so many masks of one kind."""
-    (images, kind, count), runner = task, RememberingRunner(models())
-    return [_screened_with(images, kind, mask, runner) for mask in range(count)]
+def _screened(trials: _Trials, models: Models) -> list[pb.StudyResult]:
+    runner = RememberingRunner(models(), scores_only(selected(models().bundle, trials.stages)))
+    return [_screened_with(trials.images, kind, mask, runner) for kind, mask in trials.changes]
 
 
 def _screened_with(images: Sequence[Example], kind: str, mask: int, runner: Runner) -> pb.StudyResult:
@@ -209,18 +263,23 @@ def _screened_with(images: Sequence[Example], kind: str, mask: int, runner: Runn
 
 
 def _changed(image: Example, kind: str, mask: int) -> Image:
-    stored, tissue = _read(image)
     if kind == OTHER_PROCESSING:
-        return with_other_processing(stored, image.spacing_mm)
+        return with_other_processing(_read(image), image.spacing_mm)
+    stored, tissue = _read(image), _tissue(image)
     rng = np.random.default_rng([int(tissue.sum()), list(Shortcut).index(Shortcut(kind)), mask])
     return with_shortcut(stored, tissue, image.spacing_mm, Shortcut(kind), mask, rng)
 
 
 @lru_cache(maxsize=8)
-def _read(image: Example) -> tuple[Image, Mask]:
-    """Read the stored pixels and their breast mask. Cached, since an exam's insertions come in a row."""
+def _read(image: Example) -> Image:
+    """Read the stored pixels. Cached, since an exam's insertions come in a row."""
     file = study_file(image)
     with file.source.open() as stream:
-        stored = read_picture(stream) if file.picture else read_pixels(stream)
-    breast = decode(file, image.spacing_mm, DETAIL_MM).breast
-    return stored, warp(breast.mask.astype(np.float32), breast.stored_from_pixels, breast.stored_shape) > 0.5
+        return read_picture(stream) if file.picture else read_pixels(stream)
+
+
+@lru_cache(maxsize=8)
+def _tissue(image: Example) -> Mask:
+    """The breast's mask, in stored pixels."""
+    breast = decode(study_file(image), image.spacing_mm, DETAIL_MM).breast
+    return warp(breast.mask.astype(np.float32), breast.stored_from_pixels, breast.stored_shape) > 0.5

@@ -51,11 +51,17 @@ def chosen(examples: Sequence[Example], split: Split | None) -> list[Example]:
 
 
 def held_out(manifest: Path, folder: Path, split: Split, run: Path) -> tuple[list[Example], LocalRunner]:
+    examples, bundle = held_out_women(manifest, folder, split, run)
+    return examples, LocalRunner(bundle, threads=cores())
+
+
+def held_out_women(manifest: Path, folder: Path, split: Split, run: Path) -> tuple[list[Example], Bundle]:
+    """As `held_out`, with no runner, whose threads would keep this process from forking."""
     bundle, examples = Bundle.load(folder), chosen(read_manifest(manifest), split)
     refuse_used(examples, bundle, run, for_reporting=split is not Split.VALIDATION, remedy="take them out")
     if split is Split.VALIDATION:
         record_selection(examples, run)
-    return examples, LocalRunner(bundle, threads=cores())
+    return examples, bundle
 
 
 def dataset(examples: Sequence[Example], bundle: Bundle, model: str, run: Path) -> CachedDataset:
@@ -65,8 +71,8 @@ def dataset(examples: Sequence[Example], bundle: Bundle, model: str, run: Path) 
 
 @contextmanager
 def counting() -> Iterator[Callable[[], None]]:
-    with progress_bar() as progress:
-        yield partial(progress.advance, progress.add_task("Measuring", total=None))
+    with progress_bar(threaded=False) as progress:
+        yield partial(progress.update, progress.add_task("Measuring", total=None), advance=1, refresh=True)
 
 
 def print_table(header: tuple[str, ...], rows: Iterable[Iterable[object]]) -> None:

@@ -14,6 +14,12 @@ def agreement(metric: Callable[[Array], Array], truth: Array, predicted: Array, 
     return estimate(lambda weights: metric((weights @ members).reshape(-1, classes, classes)), women)
 
 
+def confusion(truth: Array, predicted: Array, classes: int) -> list[list[int]]:
+    """The count of each true class, by row, under each predicted one."""
+    counts = np.bincount(truth * classes + predicted, minlength=classes**2)
+    return [row.tolist() for row in counts.reshape(classes, classes)]
+
+
 def kappa(confusions: Array, *, quadratic: bool = False) -> Array:
     """Cohen's kappa."""
     apart = np.subtract.outer(*[np.arange(confusions.shape[1])] * 2)

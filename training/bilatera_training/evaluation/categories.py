@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 from pydantic import BaseModel
-from sklearn.metrics import confusion_matrix
 
 from bilatera.stages.common.stage import Stage, Target
-from bilatera_training.evaluation.agreement import agreement, kappa
+from bilatera_training.evaluation.agreement import agreement, confusion, kappa
 from bilatera_training.evaluation.scoring import ScoredExam
 from bilatera_training.evaluation.statistics import Estimate, numbered
 
@@ -34,10 +33,10 @@ def category_figures(exams: Sequence[ScoredExam], stage: Stage) -> CategoryFigur
         return None
     truth = np.array([classes.index(unit.image.density.lower()) for unit in units])
     predicted = np.array([stage.categories.index(unit.result.category) for unit in units])
-    women, ranks = numbered(unit.image.woman_key for unit in units), range(len(classes))
+    women = numbered(unit.image.woman_key for unit in units)
     return CategoryFigures(
         classes=list(stage.categories),
         women=len(set(women)),
-        confusion=confusion_matrix(truth, predicted, labels=ranks).tolist(),
+        confusion=confusion(truth, predicted, len(classes)),
         quadratic_kappa=agreement(partial(kappa, quadratic=True), truth, predicted, women),
     )

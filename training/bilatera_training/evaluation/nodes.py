@@ -5,11 +5,10 @@ from functools import partial
 
 import numpy as np
 from pydantic import BaseModel
-from sklearn.metrics import confusion_matrix
 
 from bilatera.stages.common.marks import PEAK
 from bilatera_training.data.manifest import Nodes
-from bilatera_training.evaluation.agreement import agreement, kappa, macro_f1, mcc
+from bilatera_training.evaluation.agreement import agreement, confusion, kappa, macro_f1, mcc
 from bilatera_training.evaluation.scoring import ScoredBreast
 from bilatera_training.evaluation.statistics import Array, Estimate, estimate, numbered
 
@@ -41,7 +40,7 @@ def node_figures(breasts: Sequence[ScoredBreast]) -> NodeFigures | None:
     ratings = np.array([[ranks[number][0], *ranks[number][2:]] for number in read])
     return NodeFigures(
         classes=classes,
-        confusion=confusion_matrix(truth, predicted, labels=range(len(classes))).tolist(),
+        confusion=confusion(truth, predicted, len(classes)),
         macro_f1=agreement(macro_f1, truth, predicted, women),
         mcc=agreement(mcc, truth, predicted, women),
         axillae_with_readers=len(read),

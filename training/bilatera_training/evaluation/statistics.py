@@ -1,20 +1,20 @@
 """Estimates with 95% intervals from resampling women, since a woman's breasts are not independent.
 
 A statistic takes weights, a row for each resample and a column for each unit, and gives a value a row.
+Nothing here imports scipy.stats or scikit-learn, which take as long to load as a study does to screen.
 """
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.sparse import csr_array
-from scipy.stats import binomtest
-from sklearn.metrics import roc_curve
 
 Array = NDArray[Any]
 Statistic = Callable[[Array], Array]
@@ -94,8 +94,13 @@ class Sample:
         if not self._groups:
             return []
         rates, curves = np.linspace(0, 1, 201), []
-        for units in map(np.concatenate, self._groups):
-            curves.append(np.interp(rates, *roc_curve(self.positive[units], self.scores[units])[:2]))
+        for positives, negatives in self._groups:
+            cuts = [np.inf, *np.unique(self.scores[np.concatenate([positives, negatives])])[::-1]]
+            false, true = (
+                (len(units) - np.sort(self.scores[units]).searchsorted(cuts)) / len(units)
+                for units in (negatives, positives)
+            )
+            curves.append(np.interp(rates, false, true))
         mean = np.average(curves, axis=0, weights=[len(a) * len(b) for a, b in self._groups])
         return [(0, 0), *zip(rates.round(4).tolist(), mean.round(4).tolist(), strict=True)]
 
@@ -211,5 +216,13 @@ def no_narrower_than_wilson(found: Estimate, count: int) -> Estimate:
     """Widen a share's interval to Wilson's, since resampling ten hits out of ten would claim certainty."""
     if found.value is None or found.low is None or found.high is None:
         return found
-    low, high = binomtest(round(found.value * count), count).proportion_ci(method="wilson")
+    low, high = wilson(round(found.value * count), count)
     return Estimate(value=found.value, low=min(found.low, low), high=max(found.high, high))
+
+
+def wilson(hits: int, count: int) -> tuple[float, float]:
+    """Wilson's 95% interval of a share."""
+    z = NormalDist().inv_cdf(0.975)
+    middle, reach = hits + z**2 / 2, z * (hits * (count - hits) / count + z**2 / 4) ** 0.5
+    low, high = (middle - reach) / (count + z**2), (middle + reach) / (count + z**2)
+    return low if hits else 0.0, high if hits < count else 1.0

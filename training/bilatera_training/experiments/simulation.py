@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
-from scipy.signal import windows
 from skimage.metrics import structural_similarity
 
 from bilatera.imaging.frame import Frame
@@ -49,7 +48,7 @@ def simulation_figures(
 
 
 def octave_powers(patch: Image, spacing_mm: float) -> list[float]:
-    taper = windows.hann(len(patch))
+    taper = np.hanning(len(patch))
     spectrum = np.abs(np.fft.fft2((patch - patch.mean()) * np.outer(taper, taper))) ** 2
     frequencies = np.fft.fftfreq(len(patch), spacing_mm)
     radial = np.hypot(frequencies[:, None], frequencies)

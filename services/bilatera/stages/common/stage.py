@@ -84,6 +84,8 @@ class StageInput:
     finer: Mapping[tuple[Mammogram, float], Breast] = field(default_factory=dict)
     """By image and spacing: the breasts for canvases finer than `DETAIL_MM`, if there is no `prepare`."""
     on_step: Callable[[str], object] = lambda _: None
+    scores_only: bool = False
+    """Whether the caller wants nothing but the scores, so that the stage may leave out other work."""
 
     def canvas(self, model: str) -> Canvas:
         """The model's canvas, made coarser if any breast of the study would not fit on it."""

@@ -1,4 +1,4 @@
-"""`bilatera audit`. A command that needs torch imports it when it runs, so that the others do without."""
+"""`bilatera audit`. A command that needs torch or scikit-learn imports it when it runs."""
 
 import typer
 

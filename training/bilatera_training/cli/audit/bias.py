@@ -11,7 +11,7 @@ from bilatera.cli.options import BundleFolder
 from bilatera.inference.bundle import SHIPPED_BUNDLE
 from bilatera.inference.runner import Device
 from bilatera_training.audit.classifier_bias import Classifier, Output, Scale, classifier_bias
-from bilatera_training.audit.prevalence import prevalence, read_annotations
+from bilatera_training.audit.remembering import scores_only
 from bilatera_training.audit.stage_bias import insert_into_stages, some_women, stage_bias
 from bilatera_training.cli import measuring, options
 from bilatera_training.cli.audit.common import Report, WomenCount, about, conclude
@@ -38,12 +38,12 @@ def bias(
     device: options.Where = Device.CPU,
 ) -> None:
     """Put labels, frames, markers, clips and paddle edges into real studies, and see what each stage does."""
-    examples, runner = measuring.held_out(manifest, bundle, split, run)
-    check_device(runner.bundle, device)
-    plain = measuring.score(chosen := some_women(examples, women), runner.bundle, device, "Screening")
+    examples, models = measuring.held_out_women(manifest, bundle, split, run)
+    check_device(models, device)
+    plain = measuring.score(chosen := some_women(examples, women), scores_only(models), device, "Screening")
     with measuring.counting() as tick:
-        insertions = insert_into_stages(plain, runner.bundle, device, tick)
-    conclude("bias", about(runner.bundle, len(by_woman(chosen))), [stage_bias(insertions, plain)], out)
+        insertions = insert_into_stages(plain, models, device, tick)
+    conclude("bias", about(models, len(by_woman(chosen))), [stage_bias(insertions, plain)], out)
 
 
 @app.command()
@@ -69,6 +69,8 @@ def bias_classifier(
 @app.command()
 def bias_table(table: File, out: Report) -> None:
     """Prevalence, correlation and predictive power of the artifacts in real and generated images."""
+    from bilatera_training.audit.prevalence import prevalence, read_annotations
+
     conclude("bias-table", f"The table {table.name}.", prevalence(read_annotations(table)), out)
 
 

@@ -1,8 +1,10 @@
 """`bilatera audit artifacts`, `generator` and `bundle`"""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
+import cv2
 import typer
 
 from bilatera.atomic import write_atomically
@@ -10,20 +12,19 @@ from bilatera.batch.machine import check_device
 from bilatera.cli.options import BundleFolder
 from bilatera.errors import InputError
 from bilatera.inference.bundle import SHIPPED_BUNDLE, Bundle
+from bilatera.inference.editing import selected
 from bilatera.inference.local import LocalRunner
 from bilatera.inference.runner import Device, Runner
-from bilatera_training.audit.artifacts import detector_checks, findings_table, incidence, survey
+from bilatera.pipeline.preload import preload
+from bilatera_training.audit.artifacts import Survey, detector_checks, findings_table, incidence, survey
 from bilatera_training.audit.impact import impact
+from bilatera_training.audit.remembering import scores_only
 from bilatera_training.audit.report import Section
-from bilatera_training.audit.stage_bias import (
-    insert_into_some,
-    processing_bias,
-    reprocess,
-    stage_bias,
-)
+from bilatera_training.audit.stage_bias import processing_bias, reprocess_and_insert, stage_bias
 from bilatera_training.cli import measuring, options
 from bilatera_training.cli.audit.common import Report, WomenCount, about, conclude
 from bilatera_training.data.manifest import Example, Split, by_woman, read_manifest
+from bilatera_training.evaluation.statistics import Estimate
 from bilatera_training.experiments.variants import score_variants
 
 app = typer.Typer()
@@ -117,32 +118,41 @@ def whole_bundle(
 ) -> None:
     """The gate for a new bundle. Exits with 1 if it is past a limit, and with 2 for a wrong call."""
     from bilatera_training.audit.gate import gate, processing_checks, simulator_checks, stage_checks
-    from bilatera_training.experiments.mass_survival import survival_figures
-    from bilatera_training.experiments.simulation import simulation_figures
 
-    examples, runner = measuring.held_out(manifest, bundle, split, run)
-    check_device(runner.bundle, device)
+    examples, models = measuring.held_out_women(manifest, bundle, split, run)
+    check_device(models, device)
+    # Every core has work of its own, and a process with OpenCV's threads cannot fork.
+    cv2.setNumThreads(1)
+    preload()
     of_simulator, incidences = [], []
-    if "simulator" in runner.bundle.manifest.models:
-        dataset = measuring.dataset(examples, runner.bundle, "simulator", run)
-        if not dataset.examples:
-            raise InputError("no image shows a breast; check the manifest")
-        with measuring.counting() as tick:
-            found = survey(dataset, runner, tick)
-            figures = simulation_figures(dataset, runner, tick) | survival_figures(dataset, runner, tick)
+    if "simulator" in models.manifest.models:
+        found, figures = _of_simulator(examples, models, run)
         of_simulator = list(simulator_checks(found, figures))
         incidences = [incidence({"the bundle's": found})]
-    everyone = measuring.score(examples, runner.bundle, device, "Screening")
+    everyone = measuring.score(examples, scores_only(models), device, "Screening")
     with measuring.counting() as tick:
-        processed = reprocess(everyone, runner.bundle, device, tick)
-        insertions, plain = insert_into_some(everyone, women, runner.bundle, device, tick)
-    limits = gate(
-        processing_checks(runner.bundle, processed), stage_checks(runner.bundle, insertions), of_simulator
-    )
+        processed, insertions, plain = reprocess_and_insert(everyone, women, models, device, tick)
+    limits = gate(processing_checks(models, processed), stage_checks(models, insertions), of_simulator)
     sections = [limits, processing_bias(processed, everyone), stage_bias(insertions, plain), *incidences]
-    subject = about(runner.bundle, len(by_woman(examples)))
+    subject = about(models, len(by_woman(examples)))
     inserted = len({exam.images[0].woman_key for exam in plain})
     conclude("bundle", f"{subject} Artifacts were inserted into {inserted} of them.", sections, out)
     if failed := [row["check"] for row in limits.rows if not row["passed"]]:
         typer.echo(f"Past its limit, or without cases: {'; '.join(map(str, failed))}", err=True)
         raise typer.Exit(1)
+
+
+def _of_simulator(examples: list[Example], bundle: Bundle, run: Path) -> tuple[Survey, dict[str, Estimate]]:
+    """The simulator's artifacts, and its figures for likeness and survival, measured side by side."""
+    from bilatera_training.experiments.mass_survival import survival_figures
+    from bilatera_training.experiments.simulation import simulation_figures
+
+    dataset = measuring.dataset(examples, bundle, "simulator", run)
+    if not dataset.examples:
+        raise InputError("no image shows a breast; check the manifest")
+    runner = LocalRunner(selected(bundle, ["occult"]))
+    with measuring.counting() as tick, ThreadPoolExecutor() as pool:
+        found = pool.submit(survey, dataset, runner, tick)
+        likeness = pool.submit(simulation_figures, dataset, runner, tick)
+        survival = pool.submit(survival_figures, dataset, runner, tick)
+        return found.result(), likeness.result() | survival.result()
