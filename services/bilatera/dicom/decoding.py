@@ -110,8 +110,8 @@ def _decompressed(dataset: Dataset, syntax: uid.UID) -> NDArray[np.integer[Any]]
     if frame.process == LOSSLESS:
         from bilatera.dicom.lossless import decode_lossless
 
-        _check_range(samples := decode_lossless(stream, shape), dataset)
-        return _as_stored(samples, dataset)
+        # One wrong bit offsets every sample after it.
+        return _as_stored(decode_lossless(stream, shape), dataset, must_fit=True)
     from bilatera.dicom.lossy import decode_lossy
 
     # Ringing can overshoot BitsStored, and would wrap to black.
@@ -124,18 +124,22 @@ def _check_shape(found: tuple[object, object, object], shape: tuple[int, int]) -
         raise DamagedStream("the JPEG is no grey image of Rows x Columns")
 
 
-def _check_range(samples: NDArray[np.uint16], dataset: Dataset) -> None:
-    """Refuse samples above BitsStored, unless those bits hold a sign or an embedded overlay.
+def _as_stored(
+    samples: NDArray[np.unsignedinteger[Any]], dataset: Dataset, *, must_fit: bool = False
+) -> NDArray[np.integer[Any]]:
+    """Let pydicom give decoded samples their sign, and clear their unused bits.
 
-    In lossless JPEG, one wrong bit offsets every sample after it.
+    `must_fit` refuses samples above BitsStored, unless those bits hold a sign or an embedded overlay.
     """
-    overlaid = any(dataset[tag].value for tag in _OVERLAY_BIT_POSITIONS if tag in dataset)
-    if int(samples.max()) >> dataset.BitsStored and not dataset.PixelRepresentation and not overlaid:
+    signed, over = bool(dataset.PixelRepresentation), bool(int(samples.max()) >> dataset.BitsStored)
+    if must_fit and over and not signed and not _has_embedded_overlay(dataset):
         raise DamagedStream("the JPEG's samples do not fit in BitsStored")
-
-
-def _as_stored(samples: NDArray[np.unsignedinteger[Any]], dataset: Dataset) -> NDArray[np.integer[Any]]:
-    """Let pydicom give decoded samples their sign, and clear their unused bits."""
     data = np.ascontiguousarray(samples, f"<u{dataset.BitsAllocated // 8}").data.cast("B")
     options = as_pixel_options(dataset, pixel_keyword="PixelData", view_only=True)
-    return get_decoder(uid.ExplicitVRLittleEndian).as_array(data, **options)[0]
+    return get_decoder(uid.ExplicitVRLittleEndian).as_array(
+        data, correct_unused_bits=signed or over, **options
+    )[0]
+
+
+def _has_embedded_overlay(dataset: Dataset) -> bool:
+    return any(dataset[tag].value for tag in _OVERLAY_BIT_POSITIONS if tag in dataset)

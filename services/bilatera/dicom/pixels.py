@@ -12,6 +12,7 @@ from bilatera.dicom.dataset import code_string, holder, numbers, read_whole_data
 from bilatera.dicom.decoding import stored_values
 from bilatera.errors import DamagedStream, InputError
 from bilatera.imaging.indexed import TABLE_SIZE, IndexedImage
+from bilatera.imaging.percentiles import percentile
 from bilatera.imaging.types import Image, Mask
 
 # The smallest breasts fill about 5% of their image.
@@ -24,8 +25,8 @@ class _Levels(NamedTuple):
     possible: NDArray[np.int_]
     table: Image
     padding: Mask
-    sample: NDArray[np.int32]
-    """Places in the table, of some pixels that are no padding."""
+    sample: NDArray[np.integer[Any]]
+    """The stored values of some pixels that are no padding."""
     windowed: bool
     """Whether a VOI transform was applied."""
 
@@ -57,24 +58,25 @@ def unwindowed_range(file: IO[bytes]) -> tuple[float, float] | None:
     levels = _levels(stored_values(dataset), dataset, voi=True)
     if levels.windowed or not levels.sample.size:
         return None
-    low, high = np.percentile(levels.table[levels.sample], (0.01, 99.99)).tolist()
+    low, high = np.percentile(levels.table[levels.sample - levels.possible[0]], (0.01, 99.99)).tolist()
     return low, high
 
 
 def _levels(stored: NDArray[np.integer[Any]], dataset: Dataset, voi: bool) -> _Levels:
     bits = int(dataset.BitsStored)
     first = -(1 << bits - 1) if stored.dtype.kind == "i" else 0
-    possible = np.arange(min(first, int(stored.min())), max(first + (1 << bits), int(stored.max()) + 1))
+    lowest = min(first, int(stored.min())) if first else 0
+    possible = np.arange(lowest, max(first + (1 << bits), int(stored.max()) + 1))
     levels = _modality(possible, dataset)
     shown = _voi(levels, dataset) if voi else levels
     table = shown.astype(np.float32)
     if not np.isfinite(np.ptp(table)):
         raise InputError("the rescale or the window gives no finite grey levels; correct it")
-    sample = stored[::4, ::4].astype(np.int32).ravel() - possible[0]
+    sample = stored[::4, ::4].ravel()
     padding = _padding(possible, dataset)
     if padding.any():
-        sample = sample[~padding[sample]]
-    if _misses(table, sample[::7]):
+        sample = sample[~padding[sample - possible[0]]]
+    if _misses(table, sample[::7] - possible[0]):
         return _Levels(possible, levels.astype(np.float32), padding, sample, windowed=False)
     return _Levels(possible, table, padding, sample, windowed=shown is not levels)
 
@@ -84,14 +86,14 @@ def _displayed(stored: NDArray[np.integer[Any]], dataset: Dataset, voi: bool) ->
     if code_string(dataset, "PhotometricInterpretation") == "MONOCHROME1":
         table = table.max() - table
     if padding.any():
-        table[padding] = _black(table[sample], float(table.min()))
+        table[padding] = _black(table[sample - possible[0]], float(table.min()))
     # A negative stored value, taken as unsigned, indexes from the end.
     every = np.zeros(TABLE_SIZE, np.float32)
     every[possible] = table
     return IndexedImage(stored.astype(np.uint16, copy=False), every)
 
 
-def _misses(table: Image, sample: NDArray[np.int32]) -> bool:
+def _misses(table: Image, sample: NDArray[np.int_]) -> bool:
     """Whether a window leaves nearly every pixel black or white, as one made for other values does."""
     margin, shown = 0.01 * np.ptp(table), table[sample]
     grey = (shown > table.min() + margin) & (shown < table.max() - margin)
@@ -112,7 +114,7 @@ def _black(shown: Image, darkest_possible: float) -> float:
     """The level to give padding: that of air where some is visible, else clearly below the tissue."""
     if not shown.size:
         raise InputError("the image is all padding, by PixelPaddingValue (0028,0120); export it again")
-    low, high = np.percentile(shown, (1, 99)).tolist()
+    low, high = percentile(shown, (1, 99)).tolist()
     shows_air = np.mean(shown <= low + 0.02 * (high - low)) > 0.1
     return float(low if shows_air else max(darkest_possible, low - (high - low)))
 

@@ -51,6 +51,7 @@ def find_artifacts(image: Image, spacing_mm: float) -> list[Artifact]:
     return [
         Artifact(kind, (contour[:, 0, ::-1] + 0.5) * len(image) / len(region) - 0.5)
         for kind, region in regions.items()
+        if region.any()
         for contour in sorted(_contours(_dilated(region, 2)), key=cv2.contourArea, reverse=True)
     ]
 
@@ -77,8 +78,7 @@ def _broken_outline(breast: Mask) -> Mask:
     hollows[:, :24] = False
     count, parts, _, centres = cv2.connectedComponentsWithStats(hollows.astype(np.uint8))
     depths = np.zeros(count)
-    np.maximum.at(depths, parts.astype(int), _distance(closed))
-    depths[0] = 0
+    np.maximum.at(depths, parts[hollows].astype(int), _distance(closed)[hollows])
     notches = depths >= 1.9
     neighbours = (np.linalg.norm(centres[:, None] - centres, axis=2) < 20) @ notches.astype(int)
     return np.asarray(((depths >= 4.4) | (notches & (neighbours >= 3)))[parts])
@@ -100,9 +100,10 @@ def _nipple_as_tissue(image: Image, breast: Mask) -> Mask:
 def _black_spots(image: Image, breast: Mask) -> Mask:
     """Find spots that are far darker than the tissue around them; fat is never so dark."""
     around = _median(image, 9)
-    spread = _median(np.abs(image - around), 13)
-    dark = (image < 0.27 * around) & (around - image > np.maximum(4 * spread, 0.12))
-    return np.asarray(dark & ~_dilated(~breast, 4))
+    dark = (image < 0.27 * around) & (around - image > 0.12) & ~_dilated(~breast, 4)
+    if dark.any():
+        dark &= around - image > 4 * _median(np.abs(image - around), 13)
+    return np.asarray(dark)
 
 
 def _breast(tissue: Mask) -> Mask:
@@ -117,6 +118,8 @@ def _contours(region: Mask) -> list[cv2.typing.MatLike]:
 
 
 def _larger_than(region: Mask, pixels: int) -> Mask:
+    if not region.any():
+        return region
     _, parts, facts, _ = cv2.connectedComponentsWithStats(region.astype(np.uint8))
     return np.asarray(region & (facts[:, cv2.CC_STAT_AREA] > pixels)[parts.astype(int)])
 

@@ -21,5 +21,6 @@ def axilla(frame: Frame) -> Mask:
     rows, columns = np.ogrid[: frame.canvas.rows, : frame.canvas.columns]
     down = np.abs(rows - top) / max(0.7 * (nipple_row - top), 1)
     out = columns / max(0.8 * nipple_column, 1)
-    from_nipple_mm = np.hypot(rows - nipple_row, columns - nipple_column) * frame.canvas.spacing_mm
-    return np.asarray(frame.mask & (down**1.4 + out**1.4 < 1) & (from_nipple_mm > NIPPLE_CLEARANCE_MM))
+    clearance = NIPPLE_CLEARANCE_MM / frame.canvas.spacing_mm
+    clear = (rows - nipple_row) ** 2 > clearance**2 - (columns - nipple_column) ** 2
+    return np.asarray(frame.mask & (down**1.4 < 1 - out**1.4) & clear)

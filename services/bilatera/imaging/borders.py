@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from bilatera.imaging.indexed import Stored
-from bilatera.imaging.types import Image
+from bilatera.imaging.percentiles import percentile
+from bilatera.imaging.types import Image, Mask
 
 # Films are scanned up to about two degrees askew. Level comes first, so that it wins a tie.
 _SLOPES = sorted(np.linspace(-0.036, 0.036, 13).tolist(), key=abs)
@@ -52,7 +53,7 @@ def without_padding(levels: Image) -> Image:
     rows, columns = (np.flatnonzero(lit.mean(axis=axis) > 0.05) for axis in (1, 0))
     if min(len(rows), len(columns)) <= 4 * _GAP:
         return levels
-    floor = float(np.percentile(levels[np.ix_(rows[_GAP:-_GAP], columns[_GAP:-_GAP])], 1))
+    floor = float(percentile(levels[rows[_GAP:-_GAP]].take(columns[_GAP:-_GAP], 1), 1))
     return np.maximum(levels - floor, 0) / np.float32(1 - floor) if floor < 0.7 else levels
 
 
@@ -69,7 +70,7 @@ def _clear_of_bars(levels: Image, threshold: float) -> Image:
     lit, drift = levels > threshold, math.ceil(max(_SLOPES) * levels.shape[1] / 2) + 1
     # Most images hold nothing that could cross them at any slope, so the search is skipped.
     near_lit = cv2.dilate(lit.astype(np.uint8), np.ones((2 * drift + 1, 1), np.uint8))
-    if lit.mean(axis=1).max() < 0.5 or np.count_nonzero(near_lit, axis=1).max() <= _CROSSING * lit.shape[1]:
+    if _most_in_a_row(lit) < 0.5 or _most_in_a_row(near_lit > 0) <= _CROSSING:
         return clear
     # A bar's edges are sharpest in the rows' means when it is level.
     slope = max(_SLOPES, key=lambda slope: np.square(np.diff(_sheared(levels, slope).mean(axis=1))).sum())
@@ -88,6 +89,11 @@ def _clear_of_bars(levels: Image, threshold: float) -> Image:
                 if 0 <= beyond < len(lines) and np.median(lines[rim] - lines[beyond]) > 0.02:
                     clear[rim] = 0
     return (_sheared(clear, -slope) > 0.99).astype(np.float32)
+
+
+def _most_in_a_row(lit: Mask) -> float:
+    """The largest share of any row that is lit."""
+    return float(cv2.reduce(lit.view(np.uint8), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).max() / lit.shape[1])
 
 
 def _sheared(levels: Image, slope: float) -> Image:

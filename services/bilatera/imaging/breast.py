@@ -11,6 +11,7 @@ from bilatera.imaging.frame import Affine, Canvas, Frame, scaling, warp
 from bilatera.imaging.implants import find_implanted
 from bilatera.imaging.indexed import Stored, resized
 from bilatera.imaging.mask import MASK_SPACING_MM, breast_mask, eroded
+from bilatera.imaging.percentiles import percentile
 from bilatera.imaging.types import Image, Mask
 
 DETAIL_MM = 0.2
@@ -57,15 +58,20 @@ class Breast:
         top, bottom, front = self.mask[down], self.mask[-1 - down], self.mask[:, -1 - across]
         return float(top.mean()), float(bottom.mean()), float(front.mean())
 
+    @property
+    def middle_mm(self) -> float:
+        """How far down its centroid lies."""
+        widths = cv2.reduce(self.mask.view(np.uint8), 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S).ravel()
+        return float(np.average(np.arange(len(widths)) + 0.5, weights=widths)) * self.spacing_mm[0]
+
     def frame(self, canvas: Canvas) -> Frame:
         """Put the breast against the canvas's left edge, its centroid as near mid-height as fits.
 
         Pass `canvas.holding(...)` of the study's breasts, or an outsize breast is cut off.
         """
         y, x = (spacing / canvas.spacing_mm for spacing in self.spacing_mm)
-        widths = np.count_nonzero(self.mask, axis=1)
-        centroid = float(np.average(np.arange(len(widths)) + 0.5, weights=widths)) * y
-        top = max(0.0, min(canvas.rows / 2 - centroid, canvas.rows - len(widths) * y))
+        centroid = self.middle_mm / canvas.spacing_mm
+        top = max(0.0, min(canvas.rows / 2 - centroid, canvas.rows - len(self.mask) * y))
         placed = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2 + top], [0, 0, 1]])
         return Frame(
             canvas=canvas,
@@ -105,7 +111,7 @@ def find_breast(
         fine, coarse = fine[::-1], coarse[::-1]
     outline, mirrored = breast_mask(coarse)
     if mirrored:
-        fine, coarse, outline = fine[:, ::-1], coarse[:, ::-1], outline[:, ::-1]
+        fine, coarse, outline = np.asarray(cv2.flip(fine, 1)), coarse[:, ::-1], outline[:, ::-1]
 
     mask = _enlarged(outline, fine)
     box, cropped = _box(mask)
@@ -113,7 +119,7 @@ def find_breast(
     coarse_box, coarse_cropped = _box(outline)
     levels, inside = np.ascontiguousarray(coarse[coarse_box]), outline[coarse_box]
     implant, metal = find_implanted(levels, inside)
-    low, middle, high = np.percentile(levels[inside], (0, 40, 98))
+    low, middle, high = percentile(levels[inside], (0, 40, 98))
     if high - middle <= 0.002 * (high - low) and not implant:
         raise InputError("the breast is burnt out to one level; export the image with a wider window")
     turned = np.array(
@@ -126,7 +132,7 @@ def find_breast(
     if transposed:
         turned = turned[[1, 0, 2]]
     return Breast(
-        pixels=_normalised(fine[box], _inner_tissue(levels, inside, metal)) * mask[box],
+        pixels=_normalised(fine[box], mask[box], _inner_tissue(levels, inside, metal)),
         mask=mask[box].copy(),
         spacing_mm=(field_mm[0] / fine.shape[0], field_mm[1] / fine.shape[1]),
         stored_from_pixels=framed @ turned @ scaling(fine.shape, stored.shape) @ cropped,
@@ -173,27 +179,30 @@ def _inner_tissue(levels: Image, outline: Mask, metal: Mask) -> Image:
 
 def _bright_lines(levels: Image, inner: Mask) -> Mask:
     """Find ridges 1.5 to 6 mm wide and over 70 mm long, such as a paddle's edge."""
-    low, high = np.percentile(levels[inner], (2, 95))
+    low, high = percentile(levels[inner], (2, 95))
     narrowest, widest = (np.ones((round(mm / MASK_SPACING_MM),) * 2, np.uint8) for mm in (1.5, 6.5))
     ridges = inner & (cv2.morphologyEx(levels, cv2.MORPH_TOPHAT, widest) > 0.45 * (high - low))
-    _, parts, facts, _ = cv2.connectedComponentsWithStats(
-        cv2.morphologyEx(ridges.astype(np.uint8), cv2.MORPH_OPEN, narrowest)
-    )
+    if not (opened := cv2.morphologyEx(ridges.astype(np.uint8), cv2.MORPH_OPEN, narrowest)).any():
+        return np.zeros_like(inner)
+    _, parts, facts, _ = cv2.connectedComponentsWithStats(opened)
     long = facts[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) * MASK_SPACING_MM > 70
     long[0] = False
-    return np.asarray(cv2.dilate(long.astype(np.uint8)[parts], narrowest) > 0)
+    return np.asarray(cv2.dilate(long.astype(np.uint8).take(parts), narrowest) > 0)
 
 
-def _normalised(pixels: Image, tissue: Image) -> Image:
-    """Put the tissue's 2nd and 99th percentiles at 0.12 and 0.8.
+def _normalised(pixels: Image, mask: Mask, tissue: Image) -> Image:
+    """Put the tissue's 2nd and 99th percentiles at 0.12 and 0.8, and all outside the mask at 0.
 
     Both ends roll off and do not clip: nodes and masses are often the brightest thing in the
     image, and the fat under the skin is the darkest.
     """
-    low, high = np.percentile(tissue, (2, 99)).tolist()
+    low, high = percentile(tissue, (2, 99)).tolist()
     if high <= low:
         raise InputError("the image is blank; export it again")
-    linear = FAT + (DENSE - FAT) * (pixels - low) / (high - low)
-    toe = FAT / (1 + np.maximum(FAT - linear, 0) / FAT) - FAT
-    shoulder = (1 - DENSE) * np.tanh(np.maximum(linear - DENSE, 0) / (1 - DENSE))
-    return np.asarray(np.clip(linear, FAT, DENSE) + toe + shoulder, dtype=np.float32)
+    levels = np.where(mask, FAT + (DENSE - FAT) * (pixels - low) / (high - low), 0).astype(
+        np.float32, copy=False
+    )
+    toe, shoulder = mask & (levels < FAT), levels > DENSE
+    levels[toe] = FAT + (FAT / (1 + (FAT - levels[toe]) / FAT) - FAT)
+    levels[shoulder] = DENSE + (1 - DENSE) * np.tanh((levels[shoulder] - DENSE) / (1 - DENSE))
+    return levels

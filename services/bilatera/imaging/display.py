@@ -11,6 +11,7 @@ from cv2.typing import MatLike
 from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Affine, scaling
 from bilatera.imaging.indexed import Stored, as_bytes
+from bilatera.imaging.percentiles import percentile
 
 OVERVIEW_MM = 0.15
 """The spacing at which a whole breast is shown."""
@@ -40,12 +41,6 @@ class Display:
         down, across = self.breast.spacing_mm
         mm_from_breast = np.array([[across, 0, across / 2], [0, down, down / 2], [0, 0, 1]])
         return np.asarray(mm_from_breast @ np.linalg.inv(self.breast.stored_from_pixels))
-
-    @cached_property
-    def middle_mm(self) -> float:
-        """How far down the breast's centroid lies. Left and right hang level at it."""
-        widths = np.count_nonzero(self.breast.mask[:, ::4], axis=1)
-        return float(np.average(np.arange(len(widths)) + 0.5, weights=widths)) * self.breast.spacing_mm[0]
 
     def reduced(self, spacing_mm: float = OVERVIEW_MM) -> "Display":
         """With pixels no finer than about this."""
@@ -79,7 +74,7 @@ def display_of(stored: Stored, breast: Breast) -> Display:
     places = np.argwhere(breast.mask[::_SAMPLE_STEP, ::_SAMPLE_STEP])[:, ::-1] * float(_SAMPLE_STEP)
     x, y = np.rint(cv2.transform(places[None], breast.stored_from_pixels[:2])[0]).astype(int).T
     tissue = stored[y.clip(0, stored.shape[0] - 1), x.clip(0, stored.shape[1] - 1)]
-    black, median, bright = np.percentile(tissue, (0.5, 50, 99.9)).tolist()
+    black, median, bright = percentile(tissue, (0.5, 50, 99.9)).tolist()
     white = min(float(box[::3].max()), bright + _HEADROOM * (bright - black))
     gain = 255 / max(white - black, 1e-9)
     pixels = as_bytes(box, gain, -black * gain)
@@ -114,5 +109,6 @@ def matched(displays: Sequence[Display]) -> list[Display]:
 def shrunk(pixels: MatLike, rows: int, columns: int) -> MatLike:
     """Resize by halving first, which OpenCV does many times faster than averaging at any other ratio."""
     while pixels.shape[0] >= 2 * rows and pixels.shape[1] >= 2 * columns:
-        pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
+        down, across = pixels.shape[0] // 2, pixels.shape[1] // 2
+        pixels = cv2.resize(pixels[: 2 * down, : 2 * across], (across, down))
     return cv2.resize(pixels, (columns, rows))

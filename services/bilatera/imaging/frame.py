@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -48,11 +49,24 @@ def warp(values: Image, transform: Affine, shape: tuple[int, int]) -> Image:
     step_x, step_y = 1 / np.abs(transform[:2, :2]).sum(axis=0)
     if max(step_x, step_y) > 1.05:
         sigma_x, sigma_y = (0.4 * np.sqrt(max(step**2 - 1, 0.01)) for step in (step_x, step_y))
+        if values.dtype == np.float32 and not transform[0, 1]:
+            return _blurred_at(values, np.linalg.inv(transform), shape, (sigma_y, sigma_x))
         values = np.asarray(cv2.GaussianBlur(values, (0, 0), sigma_x, sigmaY=sigma_y))
     # The rim keeps the outermost pixels, which lie on the chest wall, from fading to zero.
     rimmed = cv2.copyMakeBorder(values, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
     from_rimmed = transform @ np.array([[1, 0, -1], [0, 1, -1], [0, 0, 1]])
     return np.asarray(cv2.warpAffine(rimmed, from_rimmed[:2], shape[::-1], flags=cv2.INTER_LINEAR))
+
+
+def _blurred_at(values: Image, inverse: Affine, shape: tuple[int, int], sigmas: tuple[float, float]) -> Image:
+    """As the rest of `warp`, but blur only the pixels that are read: the rows, and then the columns."""
+    # numba is slow to import, and a gateway never frames a breast.
+    from bilatera.imaging.resampling import blurred_rows
+
+    for axis, count, sigma in zip((1, 0), shape, sigmas, strict=True):
+        places = inverse[axis, axis] * np.arange(count) + inverse[axis, 2]
+        values = np.asarray(cv2.transpose(blurred_rows(values, places, sigma)))
+    return values
 
 
 @dataclass(frozen=True)
@@ -84,8 +98,12 @@ class Frame:
 
     def point_from_stored(self, row: float, column: float) -> tuple[float, float]:
         """The canvas's (row, column) under a point of the stored image."""
-        x, y, _ = np.linalg.solve(self.stored_from_canvas, (column, row, 1))
+        x, y, _ = self._canvas_from_stored @ (column, row, 1)
         return float(y), float(x)
+
+    @cached_property
+    def _canvas_from_stored(self) -> Affine:
+        return np.asarray(np.linalg.inv(self.stored_from_canvas))
 
     def stored_from(self, values: Image) -> Affine:
         """The transform from a map's pixels to the stored image's."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bilatera.errors import InputError
 from bilatera.imaging.borders import without_bars, without_padding
+from bilatera.imaging.percentiles import percentile
 from bilatera.imaging.types import Image, Mask
 
 MASK_SPACING_MM = 0.5
@@ -36,15 +37,16 @@ _PLAINLY_TALLER = 1.6
 def breast_mask(image: Image) -> tuple[Mask, bool]:
     """Segment an image at `MASK_SPACING_MM`. Return the mask, and whether the chest wall is on the right."""
     image = _without_glare(image)
-    low, high = np.percentile(image, (1, 99))
+    low, high = percentile(image, (1, 99))
     if high - low <= 1e-5 * abs(high):
         raise InputError("the image is blank; export it again")
     levels = ((image - low) / (high - low)).astype(np.float32)
-    _check_polarity(levels)
-    levels = without_bars(without_padding(levels))
-    smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
-    tissue = float(np.median(smooth[_thickest(smooth > _otsu(smooth))]))
-    roughness = _local_range(smooth) / np.float32(tissue)
+    smooth, local_range, bright = _texture(levels)
+    _check_polarity(local_range, bright)
+    if not np.array_equal(cleared := without_bars(without_padding(levels)), levels):
+        smooth, local_range, bright = _texture(levels := cleared)
+    tissue = float(percentile(smooth[_thickest(bright)], 50))
+    roughness = local_range / np.float32(tissue)
     background = _background(smooth, roughness, tissue)
     above = (levels - background) / max(tissue - background, 1e-6)
 
@@ -69,23 +71,21 @@ def _without_glare(image: Image) -> Image:
     """Clip pixels far brighter than any tissue, such as a label's, which would set every threshold."""
     levels = image - image.min()
     below = levels[levels < 0.99 * levels.max()]
-    ceiling = 1.5 * float(np.percentile(below, 99.5)) if below.size else 0
+    ceiling = 1.5 * float(percentile(below, 99.5)) if below.size else 0
     return np.minimum(image, image.min() + ceiling) if ceiling else image
 
 
-def _local_range(smooth: Image) -> Image:
-    """The local range of the grey levels within about 2 mm: a morphological gradient."""
-    return np.asarray(
-        cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)), dtype=np.float32
-    )
-
-
-def _check_polarity(levels: Image) -> None:
-    """Refuse a negative image. Air is the flattest part of a mammogram, and must be the dark part."""
+def _texture(levels: Image) -> tuple[Image, Image, Mask]:
+    """The smoothed levels, their range within 2 mm (a morphological gradient), and their bright part."""
     smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
-    roughness, bright = _local_range(smooth), smooth > _otsu(smooth)
+    local_range = np.asarray(cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)))
+    return smooth, local_range, smooth > _otsu(smooth)
+
+
+def _check_polarity(roughness: Image, bright: Mask) -> None:
+    """Refuse a negative image. Air is the flattest part of a mammogram, and must be the dark part."""
     if bright.any() and not bright.all():
-        bright_roughness, dark_roughness = (np.percentile(roughness[part], 15) for part in (bright, ~bright))
+        bright_roughness, dark_roughness = (percentile(roughness[part], 15) for part in (bright, ~bright))
         if dark_roughness > 2 * bright_roughness + 0.001:
             raise InputError("the image is a negative; export it with tissue bright on a dark background")
 
@@ -101,10 +101,10 @@ def _background(smooth: Image, roughness: Image, tissue: float) -> float:
     if not dark.any():
         return 0.0
     # In an image cropped to the breast, most of what is dark is fat.
-    air = dark & (roughness <= max(float(np.percentile(roughness[dark], 5)), 0.012))
+    air = dark & (roughness <= max(float(percentile(roughness[dark], 5)), 0.012))
     # A narrow film has far more padding than fog, so empty columns are left out of the count.
     on_film = air & (np.mean(smooth > 1e-3, axis=0) > 0.05)
-    return float(np.percentile(smooth[on_film if on_film.mean() > 0.002 else air], 90))
+    return float(percentile(smooth[on_film if on_film.mean() > 0.002 else air], 90))
 
 
 def _skin_level(above: Image, roughness: Image) -> float:
@@ -113,7 +113,7 @@ def _skin_level(above: Image, roughness: Image) -> float:
     Some processing shows fat nearly as black as air. Unlike air and a film's fog, it still has texture.
     """
     fat = above[eroded(_filled_gaps(above > _FAINTEST_SKIN), 6) & (roughness > _TEXTURED)]
-    return float(np.clip(np.percentile(fat, 15) / 4, _FAINTEST_SKIN, _SKIN)) if fat.size else _SKIN
+    return float(np.clip(percentile(fat, 15) / 4, _FAINTEST_SKIN, _SKIN)) if fat.size else _SKIN
 
 
 def _filled_gaps(mask: Mask) -> Mask:
@@ -179,13 +179,13 @@ def _trimmed(body: Mask) -> Mask:
     margin = _pixels(width_mm)
     padded = np.pad(np.pad(body, ((0, 0), (margin, 0)), mode="edge"), 1)
     core = _thickest(_opened(padded, width_mm / 2))[1:-1, margin + 1 : -1]
-    reach = _depth(~core)
+    reach = _distance(core, within=body)
     count, parts = _parts(body & (reach > 1))
     wall_distance = np.broadcast_to(np.arange(body.shape[1]) * MASK_SPACING_MM, body.shape)
     far = (reach > _LONGEST_NIPPLE_MM) & (wall_distance > _WIDEST_TAPE_MM)
     foreign = np.bincount(parts[far], minlength=count) > 0
     foreign[0] = False
-    return _thickest(body & ~foreign[parts])
+    return _thickest(body & ~foreign.take(parts))
 
 
 def _check(mask: Mask, roughness: Image) -> None:
@@ -193,7 +193,7 @@ def _check(mask: Mask, roughness: Image) -> None:
     if _depth(mask).max() < _NARROWEST_BREAST_MM or length_mm < _SHORTEST_BREAST_MM:
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
     box_area = np.count_nonzero(mask.any(axis=0)) * np.count_nonzero(mask.any(axis=1))
-    if mask.sum() > 0.975 * box_area or np.percentile(roughness[~mask], 10) > 0.06:
+    if np.count_nonzero(mask) > 0.975 * box_area or percentile(roughness[~mask], 10) > 0.06:
         raise InputError("no skin line is visible, so this is no whole view of a breast; check the image")
     upright, level = (_longer_end(mask.sum(axis=axis)) for axis in (0, 1))
     if level > 1.1 * upright:
@@ -211,18 +211,21 @@ def _pixels(length_mm: float) -> int:
 
 def _depth(mask: Mask) -> Image:
     """Millimetres to the nearest pixel outside the mask; the image's edge does not count as outside."""
-    pixels, depth = mask.astype(np.uint8), np.zeros(mask.shape, np.float32)
-    left, top, width, height = cv2.boundingRect(pixels)
-    # The box's rim is outside the mask, so nothing beyond it is nearer.
+    return _distance(~mask, within=mask)
+
+
+def _distance(to: Mask, *, within: Mask) -> Image:
+    """Millimetres to a region that lies in or round a mask. Only the mask's box is measured, to save time."""
+    left, top, width, height = cv2.boundingRect(within.view(np.uint8))
     box = np.s_[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2]
-    np.multiply(
-        cv2.distanceTransform(pixels[box], cv2.DIST_L2, cv2.DIST_MASK_5), MASK_SPACING_MM, out=depth[box]
-    )
-    return depth
+    distance = np.zeros(to.shape, np.float32)
+    pixels = cv2.distanceTransform((~to[box]).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    np.multiply(pixels, MASK_SPACING_MM, out=distance[box])
+    return distance
 
 
 def _opened(mask: Mask, radius_mm: float) -> Mask:
-    return mask & (_depth(~eroded(mask, radius_mm)) <= radius_mm + MASK_SPACING_MM)
+    return mask & (_distance(eroded(mask, radius_mm), within=mask) <= radius_mm + MASK_SPACING_MM)
 
 
 def _closed(mask: Mask, radius_mm: float) -> Mask:
@@ -246,7 +249,9 @@ def _thickest(mask: Mask) -> Mask:
     """Keep the component that holds the widest disc. Labels, bars and tape can be long, but are thin."""
     if not mask.any():
         raise InputError("no breast is visible in the image; check the image and its pixel spacing")
-    _, parts = _parts(mask)
+    count, parts = _parts(mask)
+    if count == 2:
+        return mask
     deepest = np.argmax(_depth(np.pad(mask, 1))[1:-1, 1:-1])
     return np.asarray(parts == parts.flat[deepest])
 
@@ -272,4 +277,4 @@ def _holes(mask: Mask) -> Mask:
     air = np.zeros(count, dtype=bool)
     air[np.concatenate([parts[0], parts[-1]])] = True
     air[areas > 0.1 * mask.size * MASK_SPACING_MM**2] = True
-    return ~mask & ~air[parts]
+    return ~mask & ~air.take(parts)

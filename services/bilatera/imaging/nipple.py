@@ -28,7 +28,8 @@ class Nipple:
 
 def front_of_breast(mask: Mask, view: View) -> tuple[int, int]:
     """The (row, column) that lies farthest from the chest wall or, in an MLO view, the pectoral muscle."""
-    rows, columns = np.nonzero(mask)
+    rows = np.flatnonzero(mask.any(axis=1))
+    columns = mask.shape[1] - 1 - mask[rows, ::-1].argmax(axis=1)
     # A fold of abdomen can hang lower still, but it stays near the chest wall.
     farthest = np.argmax((columns + SLOPES[view] * rows) * (columns >= 0.6 * columns.max()))
     return int(rows[farthest]), int(columns[farthest])

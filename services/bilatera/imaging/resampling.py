@@ -1,5 +1,6 @@
-"""The compiled loops of `IndexedImage`."""
+"""Compiled resampling, for the cases in which OpenCV would make a large array that is hardly read."""
 
+import cv2
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -55,12 +56,37 @@ def _weighted_sums(
                     levels[column] = table[source[column]]
             for column in range(width):
                 line[column] += weight * levels[column]
-        into = sums[row]
-        into[:] = 0
-        for tap in range(across.shape[1]):
-            shifted = line[tap:]
-            for column in range(len(into)):
-                into[column] += across[column, tap] * shifted[lefts[column]]
+        for column in range(sums.shape[1]):
+            total = np.float32(0)
+            for tap in range(across.shape[1]):
+                total += across[column, tap] * line[lefts[column] + np.uint64(tap)]
+            sums[row, column] = total
+
+
+def blurred_rows(values: Image, places: NDArray[np.float64], sigma: float) -> Image:
+    """Blur down the columns, and read that between rows, at `places`. Only those rows are computed.
+
+    The outermost rows reach one row further, and fade to zero over the next.
+    """
+    reach, last = round(8 * sigma + 1) // 2, len(values) - 1
+    tops, parts = np.divmod(places.clip(0, last)[:, None], 1)
+    kernel = np.pad(cv2.getGaussianKernel(2 * reach + 1, sigma).ravel(), 1)
+    fade = np.clip(np.minimum(places + 2, last + 2 - places), 0, 1)[:, None]
+    weights = (kernel[1:] * (1 - parts) + kernel[:-1] * parts) * fade
+    mirrored = np.pad(np.arange(len(values), dtype=np.uint32), (reach, reach + 1), mode="reflect")
+    sources = mirrored[tops.astype(int) + np.arange(2 * reach + 2)]
+    rows = np.zeros((len(places), values.shape[1]), np.float32)
+    _add_rows(np.require(values, requirements="CW"), sources, weights.astype(np.float32), rows)
+    return rows
+
+
+@numba.njit((_PLANE, numba.uint32[:, ::1], _PLANE, _PLANE), cache=True, nogil=True)
+def _add_rows(values: Image, sources: NDArray[np.uint32], weights: Image, sums: Image) -> None:
+    for row in range(len(sums)):
+        for tap in range(weights.shape[1]):
+            weight, source, into = weights[row, tap], values[sources[row, tap]], sums[row]
+            for column in range(len(into) if weight else 0):
+                into[column] += weight * source[column]
 
 
 @numba.njit((_VALUES, numba.boolean[::1]), cache=True, nogil=True)

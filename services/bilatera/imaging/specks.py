@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 
 from bilatera.imaging.breast import DENSE, FAT, Breast
+from bilatera.imaging.display import upright
 from bilatera.imaging.frame import scaling
 from bilatera.imaging.indexed import Stored, resized
+from bilatera.imaging.percentiles import percentile
 from bilatera.imaging.types import Image
 
 FINE_MM = 0.125
@@ -37,7 +39,7 @@ def fine_breast(stored: Stored, breast: Breast) -> Breast:
     size = shape if transposed else shape[::-1]
     fine = np.asarray(resized(box, size[::-1]), np.float32)
     across, down = signs.sum(axis=1).astype(int)
-    turned = fine[::down, ::across].T if transposed else fine[::down, ::across]
+    turned = np.asarray(upright(fine, np.linalg.inv(breast.stored_from_pixels)))
     resized_from_turned = np.eye(3)
     resized_from_turned[:2] = np.column_stack([signs, np.where([across < 0, down < 0], size, 1) - 1])
 
@@ -45,12 +47,10 @@ def fine_breast(stored: Stored, breast: Breast) -> Breast:
     pixels, mask = np.zeros(padded, np.float32), np.zeros(padded, bool)
     inside = np.s_[: shape[0], : shape[1]]
     mask[inside] = cv2.resize(breast.mask.view(np.uint8), shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    low, high = np.percentile(turned[::BLOCK, ::BLOCK][mask[inside][::BLOCK, ::BLOCK]], (2, 99)).tolist()
+    low, high = percentile(turned[::BLOCK, ::BLOCK][mask[inside][::BLOCK, ::BLOCK]], (2, 99)).tolist()
     gain = (DENSE - FAT) / max(high - low, 1e-9)
-    levels = np.multiply(turned, gain, out=pixels[inside])
-    levels += _FAT_LEVEL - low * gain
-    np.maximum(levels, 1e-3, out=levels)
-    levels *= mask[inside]
+    cv2.addWeighted(turned, gain, turned, 0, _FAT_LEVEL - low * gain, dst=turned)
+    np.copyto(pixels[inside], turned.clip(1e-3, np.inf, out=turned), where=mask[inside])
     cropped = np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
     return replace(
         breast,
@@ -93,7 +93,9 @@ def _block_noise(detail: Image, pixels: Image) -> Image:
 
 
 def _shrunk(image: Image, factor: int) -> Image:
-    return np.asarray(cv2.resize(image, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA))
+    """Average over squares, by halving: OpenCV is many times slower at any other ratio."""
+    half = np.asarray(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+    return half if factor == 2 else _shrunk(half, factor // 2)
 
 
 def _enlarged(image: cv2.typing.MatLike, like: Image) -> Image:

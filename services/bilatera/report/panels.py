@@ -155,7 +155,7 @@ def _panel(record: pb.ImageRecord, display: Display) -> dict[str, Any]:
     breast = display.breast
     return {
         "size": breast.extent_mm[::-1],
-        "middle": display.middle_mm,
+        "middle": breast.middle_mm,
         "pixel": breast.stored_spacing_mm[::-1],
         "guessed": record.spacing_assumed,
         "synthetic": record.synthetic,

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import cv2
@@ -64,7 +65,7 @@ def pictures(screening: Screening, rings: Sequence[Ring], room: int) -> Pictures
         entries = {name: _entry(overviews[name], reduced[name], displays[name]) for name in displays}
         # In a study of a hundred images, the headers of the maps alone would fill the room.
         for layer in screening.layers if coarser < 10 else ():
-            entries[layer.image_id]["layers"][layer.name] = _layer(layer, displays[layer.image_id], coarser)
+            entries[layer.image_id]["layers"][layer.name] = _layer(layer, reduced[layer.image_id], coarser)
         if (used := len(json.dumps(entries))) <= allowed:
             break
     finer = {name: display for name, display in displays.items() if display.full and not reduced[name].full}
@@ -100,6 +101,7 @@ def _entry(overview: MatLike, reduced: Display, display: Display) -> dict[str, A
 def _tiles(rings: Sequence[Ring], displays: Mapping[str, Display], room: int) -> Iterator[tuple[Tile, str]]:
     """Encode the tiles that fit, at the best quality at which all of the findings do."""
 
+    @cache
     def encoded(tile: Tile, quality: int) -> str:
         return _text(displays[tile.image_id].cut_out(tile.row * TILE, tile.column * TILE, TILE), quality)
 
@@ -128,7 +130,7 @@ def _mirrored(rings: Sequence[Ring], displays: Mapping[str, Display]) -> Iterato
     for ring in rings:
         side, view, *_ = ring.image_id.split("-")
         if (other := f"{Side(side).other}-{view}") in displays:
-            lower = displays[other].middle_mm - displays[ring.image_id].middle_mm
+            lower = displays[other].breast.middle_mm - displays[ring.image_id].breast.middle_mm
             yield replace(ring, image_id=other, corners=ring.corners + np.array([0, lower]))
 
 

@@ -120,7 +120,8 @@ def _views(page: PIL.Image.Image, box: _Box, result: pb.StudyResult, sources: So
         if display := displays.get(view):
             # Level at the centroids, as far as the whole breast stays in view.
             field_mm = box.height / scale
-            top_mm = min(max(display.middle_mm - field_mm / 2, display.breast.extent_mm[0] - field_mm), 0)
+            breast = display.breast
+            top_mm = min(max(breast.middle_mm - field_mm / 2, breast.extent_mm[0] - field_mm), 0)
             corner = np.array([0, top_mm])
             # An odd pixel parts the two breasts.
             cell = _cell(result, ids[view], display, corner, scale, (width - 1, box.height), numbered=True)
