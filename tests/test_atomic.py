@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from bilatera.atomic import write_atomically
+from bilatera.atomic import move_atomically, write_atomically
 
 
 def test_a_write_that_breaks_off_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
@@ -14,3 +14,11 @@ def test_a_write_that_breaks_off_leaves_the_old_file_and_no_other(tmp_path, monk
     with pytest.raises(OSError, match="no space"):
         write_atomically(tmp_path / "result.json", b"new")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("result.json", b"old")]
+
+
+def test_a_moved_file_is_synced_before_it_gets_its_name(tmp_path, monkeypatch):
+    (source := tmp_path / "source").write_bytes(b"image")
+    target, synced = tmp_path / "store/image", []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_size, target.exists())))
+    move_atomically(source, target)
+    assert (synced, target.read_bytes(), source.exists()) == ([(5, False)], b"image", False)

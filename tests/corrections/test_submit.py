@@ -247,3 +247,16 @@ def test_the_service_s_corrected_results_are_evaluated_by_accession_number(desk,
     assert (run.returncode, "the row matches no result: 1 (line 2)" in run.stderr) == (1, True), run.stderr
     found = json.loads((desk.folder / "evaluation/evaluation.json").read_text())["combined"]["by_breast"]
     assert (found["positives"], found["negatives"], found["sensitivity"]["value"]) == (1, 3, 1)
+
+
+def test_submit_gives_an_early_result_the_warning_of_a_later_one(desk, running):
+    first, second = exam("Anna"), exam("Beth")
+    for name, image in second.items():
+        image.PixelData = first[name].PixelData
+    out, folders = desk.folder / "out", [saved(desk.folder, one) for one in (first, second)]
+    bilatera("submit", *folders, "--server", running.address, "--out", out)
+    for own, other in ((first, second), (second, first)):
+        assert uid_of(other) in " ".join(
+            json.loads((out / uid_of(own) / "result.json").read_text())["warnings"]
+        )
+        assert uid_of(other) in (out / uid_of(own) / "report.html").read_text()

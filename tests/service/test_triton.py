@@ -49,7 +49,8 @@ def test_both_forms_parse_and_agree_with_the_onnx_graphs(tmp_path, device, kind)
             assert (config.platform, config.backend) == (
                 ("", form) if form == "python" else ("onnxruntime_onnx", "")
             )
-            assert config.HasField("dynamic_batching") == bool(config.max_batch_size) == (device == "cpu")
+            assert bool(config.max_batch_size) == (device == "cpu")
+            assert config.HasField("dynamic_batching") == ((device, form) == ("cpu", "onnxruntime"))
             if device == "cuda":
                 assert all(config.model_warmup[0].inputs[one.name].dims == one.dims for one in config.input)
             assert set(config.model_warmup[0].inputs) == {port.name for port in graph.input}

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -82,9 +82,9 @@ def submit(
         if folder:
             pairs = list(zip(found.studies, replies, strict=True))
             pairs += [(Study(job.study_instance_uid), api.SubmitStudyResponse(job=job)) for job in withdrawn]
-            # Each result is read once all have ended, since it may warn of the others.
-            for _, reply in progress.track(pairs, description="Screening"):
-                sender.wait(reply)
+            for study, reply in progress.track(pairs, description="Screening"):
+                sender.collect_early(study, reply, folder)
+            # Each result is read again once all have ended, since it may warn of the others.
             results = [sender.collect(study, reply, folder) for study, reply in pairs]
             uids = {result.study_instance_uid for result in results} - {""}
             kept = [earlier for uid in uids for earlier in folder.results(uid) if earlier.folder]
@@ -120,6 +120,8 @@ class _Sender:
     batch: str
     replace: bool
     identifiers: bool
+    _written: dict[str, api.Job] = field(default_factory=dict)
+    """By study, the job whose files this run wrote last, as it was then."""
 
     def send(self, study: Study) -> Reply:
         if not study.uid:
@@ -136,10 +138,11 @@ class _Sender:
         except OSError as error:
             return self._unscreened(study, f"not accepted: a file cannot be read ({error.strerror})")
 
-    def wait(self, reply: Reply) -> None:
+    def collect_early(self, study: Study, reply: Reply, folder: OutputFolder) -> None:
+        """Wait for a job and write its files, while the service screens the next ones."""
         if isinstance(reply, api.SubmitStudyResponse):
             try:
-                self.client.wait(reply.job.id)
+                self._write(study, reply.job.id, folder)
             except ServiceError as error:
                 _raise_outage(error)
 
@@ -148,17 +151,23 @@ class _Sender:
             result = reply
         else:
             try:
-                job = self.client.wait(reply.job.id, identifiers=self.identifiers)
-                if files := download(self.client, job, folder):
-                    folder.add_result(job.result, files, replace=list(job.current_job_ids) == [job.id])
-                folder.remove_dicom(study.uid)
-                return job.result
+                return self._write(study, reply.job.id, folder)
             except ServiceError as error:
                 _raise_outage(error)
                 result = self._unscreened(study, f"its result could not be fetched: {error}")
         if study.uid:
             folder.add_result(result, pictorial_files(Screening(result)))
         return result
+
+    def _write(self, study: Study, job_id: str, folder: OutputFolder) -> pb.StudyResult:
+        job = self.client.wait(job_id, identifiers=self.identifiers)
+        if (written := self._written.pop(study.uid, None)) and written.id == job.id:
+            folder.set_warnings(written.result, job.result.warnings)
+        if job != written and (files := download(self.client, job, folder)):
+            folder.add_result(job.result, files, replace=list(job.current_job_ids) == [job.id])
+            self._written[study.uid] = job
+        folder.remove_dicom(study.uid)
+        return job.result
 
     def _unscreened(self, study: Study, failure: str = "") -> pb.StudyResult:
         return unscreened_result(study, self.bundle, failure=failure, identifiers=self.identifiers)

@@ -191,8 +191,7 @@ class Admission:
         return record, history
 
     def _put(self, record: JobRecord, index: int, folder: Path) -> None:
-        content = (folder / stored_name(index)).read_bytes()
-        self._services.files.write(upload_path(record.job.id, index), content)
+        self._services.files.take(upload_path(record.job.id, index), folder / stored_name(index))
 
     def _rejoin(self, job: JobRecord, history: History, sending: _Sending) -> Admitted:
         edit = lifecycle.resubmit(

@@ -1,8 +1,10 @@
 """The methods of `bilatera.v1.ScreeningService`; proto/bilatera/v1/service.proto describes them."""
 
+import math
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from functools import partial
 
 from grpc import ServicerContext
@@ -59,7 +61,8 @@ class ScreeningService(ScreeningServiceServicer):
         self, request_iterator: Iterator[api.SubmitStudyRequest], context: ServicerContext
     ) -> api.SubmitStudyResponse:
         with self._call("SubmitStudy", context) as touched:
-            record, history, duplicate = self._admission.submit(_unless_stalled(request_iterator, context))
+            with closing(_unless_stalled(request_iterator, context)) as parts:
+                record, history, duplicate = self._admission.submit(parts)
             job = self._shown(record, touched, history=history)
             return api.SubmitStudyResponse(job=job, duplicate=duplicate)
 
@@ -131,7 +134,10 @@ class ScreeningService(ScreeningServiceServicer):
         with self._call(
             "FetchFile", context, job_id=request.job_id[:32], identifiers=named, report=is_report
         ) as touched:
-            job = self._shown(self._jobs.get(request.job_id), touched, named)
+            stored = self._jobs.get(request.job_id)
+            # Only the report shows the warnings, which take most of the time.
+            job = self._shown(stored, touched, named) if is_report else stored.job
+            touched[job.id] = job
             if job.state in OPEN:
                 raise lifecycle.WrongState("the job has no result yet")
             on_request = full_size_files(job.result)
@@ -245,18 +251,25 @@ class ScreeningService(ScreeningServiceServicer):
 
 def _unless_stalled(
     parts: Iterator[api.SubmitStudyRequest], context: ServicerContext
-) -> Iterator[api.SubmitStudyRequest]:
+) -> Generator[api.SubmitStudyRequest, None, None]:
     """Cancel an upload whose sender has gone quiet, since it holds a thread and room on the disk."""
-    while True:
-        timer = threading.Timer(_STALLED_S, context.cancel)
-        timer.start()
-        try:
-            part = next(parts, None)
-        finally:
-            timer.cancel()
-        if part is None:
-            return
-        yield part
+    ended, due_at = threading.Event(), time.monotonic() + _STALLED_S
+
+    def watch() -> None:
+        while not ended.wait(min(due_at - time.monotonic(), _STALLED_S)):
+            if time.monotonic() >= due_at:
+                context.cancel()
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        for part in parts:
+            # The time that the gateway takes over a part is not the sender's.
+            due_at = math.inf
+            yield part
+            due_at = time.monotonic() + _STALLED_S
+    finally:
+        ended.set()
 
 
 def _matches(record: JobRecord, request: api.ListJobsRequest) -> bool:

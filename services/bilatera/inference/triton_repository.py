@@ -74,6 +74,8 @@ def _config(
     )
     if batched:
         settings.max_batch_size = MAX_BATCH
+    # The Python form runs one request at a time, so there the batcher would only cost time.
+    if batched and form is Form.ONNXRUNTIME:
         settings.dynamic_batching.max_queue_delay_microseconds = _BATCH_WAIT_US
     if form is Form.PYTHON:
         settings.backend = "python"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import fsspec
 
-from bilatera.atomic import sync, write_atomically
+from bilatera.atomic import move_atomically, sync, write_atomically
 from bilatera.errors import BilateraError, Outage, SetupError
 
 _MARKER, _PROBES = "bilatera-store", "probes"
@@ -75,6 +75,16 @@ class FileStore:
         with self._reaching():
             self._put(name, content)
 
+    def take(self, name: str, source: Path) -> None:
+        """As `write`, from a local file that the caller has no more use for."""
+        self.check()
+        with self._reaching():
+            if self.folder:
+                move_atomically(source, self.folder / name)
+                _sync_folders(self.folder, name)
+            else:
+                self._put(name, source.read_bytes())
+
     def read(self, name: str) -> bytes:
         own_faults = (OSError,) if self.folder else (FileNotFoundError, PermissionError)
         # A second look, in case the store came back between the first one and the check.
@@ -136,7 +146,7 @@ class FileStore:
             self._files.pipe_file(f"{self._root}/{name}", content)
             return
         write_atomically(self.folder / name, content)
-        sync(*(self.folder / parent for parent in Path(name).parents))
+        _sync_folders(self.folder, name)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -150,3 +160,7 @@ class FileStore:
                     "the file store denies access; it must allow reading, writing and deleting"
                 ) from error
             raise Outage(f"the file store is not available ({type(error).__name__})") from error
+
+
+def _sync_folders(root: Path, name: str) -> None:
+    sync(*(root / parent for parent in Path(name).parents))

@@ -17,6 +17,8 @@ from bilatera.standalone.programs import Program
 
 _PR_SET_PDEATHSIG = 1
 _STABLE_AFTER_S, _MAX_BACKOFF_S = 30, 15
+# Looking for a dead helper reads a file for each of the program's threads.
+_HELPERS_EVERY_S = 2
 
 
 class Child:
@@ -24,13 +26,15 @@ class Child:
 
     def __init__(self, program: Program, output: ChildLog, *, pass_fds: Sequence[int] = ()) -> None:
         self.program, self.output, self._pass_fds = program, output, pass_fds
-        self._backoff_s = 0.0
+        self._backoff_s = self._helpers_due = 0.0
         self._start()
 
     def restart_if_dead(self) -> bool:
         """Restart the program if it has died, with exponential backoff. Returns whether it was restarted."""
-        if self.program.needs_helpers and self._has_dead_helper():
-            self.process.kill()
+        if self.program.needs_helpers and time.monotonic() > self._helpers_due:
+            self._helpers_due = time.monotonic() + _HELPERS_EVERY_S
+            if self._has_dead_helper():
+                self.process.kill()
         lived_s = time.monotonic() - self._started
         if self.process.poll() is None or lived_s < self._backoff_s:
             return False
