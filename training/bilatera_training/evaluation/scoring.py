@@ -1,6 +1,6 @@
 """Takes labelled exams through `screen_study`, on every core."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -46,7 +46,7 @@ class ScoredExam:
     images: Sequence[Example]
     result: pb.StudyResult
     peaks: dict[tuple[str, Example], list[Peak]] = field(default_factory=dict)
-    """The peaks of each map, by stage and image."""
+    """The peaks of each map, by stage and image, in the sources where some cancers have known places."""
     used: dict[str, Example] = field(default_factory=dict)
     """The images that were read, by their ids in the result."""
     report: Path | None = None
@@ -189,13 +189,18 @@ def score_exams(
 ) -> list[ScoredExam]:
     """Screen labelled exams. The report of each with a miss or a false flag goes into `reports`."""
     exams, scored = by_exam(examples), []
-    for exam, answer in on_every_core(partial(_scored, reports=reports), exams, bundle, device):
+    located = {image.stratum for image in examples if image.masses or image.outlines}
+    work = partial(_scored, reports=reports, located=located)
+    for exam, answer in on_every_core(work, exams, bundle, device):
         scored.append(_failed(exam, answer.reason) if isinstance(answer, Crash) else answer)
         on_scored(len(scored), len(exams))
     return in_order(scored)
 
 
-def _scored(exam: list[Example], models: Models, reports: Path | None = None) -> ScoredExam:
+def _scored(
+    exam: list[Example], models: Models, *, reports: Path | None, located: Collection[tuple[str, str]]
+) -> ScoredExam:
+    """The FROC needs peaks only from the sources in which some cancers are `located`."""
     try:
         bundle, screening = models().bundle, screen_study(study_of(exam), models(), identifiers=True)
     except OSError as error:
@@ -210,6 +215,7 @@ def _scored(exam: list[Example], models: Models, reports: Path | None = None) ->
         ]
         for layer in screening.layers
         if not layer.picture and bundle.stages[layer.name].declared.target is Target.CANCER
+        if used[layer.image_id].stratum in located
     }
     scored = ScoredExam(exam, screening.result, peaks, {name: image for name, image in used.items() if name})
     flags = any(stage.passed_validation for stage in bundle.stages.values())
