@@ -136,6 +136,7 @@ class _Pacs:
 class DimsePacs(_Pacs):
     def __init__(self, *studies, port=0, bridge_port=0, classes=(CAD_SR, TID1500, CAPTURE, GSPS)):
         super().__init__(*studies)
+        self.moves = []
         # pynetdicom names itself, not its caller, as a move's originator, so it takes the bridge's title.
         entity, self._bridge_port = AE("BILATERA"), bridge_port
         entity.maximum_associations, entity.maximum_pdu_size, entity.network_timeout = 100, 1 << 20, None
@@ -157,8 +158,10 @@ class DimsePacs(_Pacs):
         yield from [(0xC000, None)] if matches is None else ((0xFF00, match) for match in matches)
 
     def _move(self, event):
-        if (uid := event.identifier.StudyInstanceUID) in self.stuck:
-            self.released.wait()
+        uid, stuck, released = event.identifier.StudyInstanceUID, self.stuck, self.released
+        self.moves.append(uid)
+        if uid in stuck:
+            released.wait()
         yield HOST, self._bridge_port
         yield len(self.studies[uid])
         for image in self.studies[uid]:

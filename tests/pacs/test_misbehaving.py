@@ -1,6 +1,7 @@
 """A PACS that hangs, refuses, warns or breaks off. No test is timed: a hang outlasts the test."""
 
 import pytest
+from pynetdicom.association import Association
 
 from bilatera.v1 import pacs_pb2 as pacs
 from bilatera.v1 import tracking_pb2 as tracking
@@ -116,15 +117,28 @@ def test_a_class_that_is_never_accepted_is_given_up_and_the_images_expire(site):
         assert gauge(site, "deliveries_total", outcome="given_up") == 1
 
 
-def test_nothing_is_given_up_while_the_pacs_stores_nothing(site):
+def test_a_class_for_which_the_pacs_is_always_busy_is_given_up(site):
     (study,) = studies(1)
-    with DimsePacs() as archive:
-        archive.answer = lambda _: OUT_OF_RESOURCES
+    with WebPacs() as archive:
+        archive.answer = lambda dataset: 503 if dataset.SOPClassUID == CAD_SR else 0
+        site.start_bridge(send_to=archive.address, give_up_days=0, keep_days=0)
+        forward(site, study)
+        until(lambda: "answers 503" in reason(site, study, tracking.STUDY_STATE_DONE))
+        assert (archive.classes(uid_of(study)), spooled(site, "outbox")) == ([TID1500], [])
+
+
+@pytest.mark.parametrize(
+    ("protocol", "status", "words"), [("dimse", OUT_OF_RESOURCES, "A700"), ("web", 503, "503")]
+)
+def test_nothing_is_given_up_while_the_pacs_stores_nothing(site, protocol, status, words):
+    (study,) = studies(1)
+    with peer(site, protocol) as archive:
+        archive.answer = lambda _: status
         site.start_bridge(send_to=archive.address, give_up_days=0, keep_days=0)
         forward(site, study)
         until(lambda: len(site.events("pacs", "object not delivered")) >= 8)
         assert (len(spooled(site, "outbox")), len(spooled(site))) == (2, 1)
-        until(lambda: "A700" in reason(site, study))
+        until(lambda: words in reason(site, study))
 
 
 @pytest.mark.parametrize(("protocol", "duplicate"), [("dimse", 0x0111), ("web", 45070)])
@@ -242,3 +256,23 @@ def test_a_pull_that_is_cut_off_and_fetches_its_study_again_delivers_it_once(sit
         assert len(archive.offers) == 2
         ended(site, pull(site, study, deliver=True))
         until(lambda: len(archive.offers) == 4)
+
+
+@pytest.mark.parametrize("names_originator", [True, False])
+def test_a_study_that_is_forwarded_during_its_own_move_is_delivered(site, monkeypatch, names_originator):
+    if not names_originator:
+        store = Association.send_c_store
+        monkeypatch.setattr(Association, "send_c_store", lambda self, dataset, **_: store(self, dataset))
+    only_pulled, both = studies(2)
+    with DimsePacs(only_pulled, both, bridge_port=site.ports["pacs"]) as archive:
+        archive.stuck = {uid_of(both)}
+        site.start_bridge(source=archive.address, send_to=archive.address)
+        assert ended(site, pull(site, only_pulled)).progress.submitted == 1
+        pull_id = pull(site, both)
+        until(lambda: uid_of(both) in archive.moves)
+        forward(site, both)
+        archive.recover()
+        assert ended(site, pull_id).progress.submitted == 1
+        until(lambda: archive.classes(uid_of(both)) == BOTH)
+        until_idle(site)
+        assert archive.classes(uid_of(only_pulled)) == []

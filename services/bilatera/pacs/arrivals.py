@@ -27,8 +27,19 @@ class Tally:
     by_move: bool
     objects: int = 0
     mammograms: int = 0
+    named: int = 0
+    """The objects that said that they answer the pull."""
+    presumed: int = 0
+    """The mammograms that did not, and were taken for pulled since they came during its C-MOVE."""
     last_object: float = field(default_factory=time.monotonic)
     """When it came, or when the pull began."""
+
+    def was_also_forwarded(self, sent: int) -> bool:
+        """Whether some mammograms may have come unasked. `sent` is the PACS's count, or 0 without one.
+
+        Without a count, it goes by this: a PACS names the originator in all objects of a move, or in none.
+        """
+        return bool(self.presumed and (self.objects > sent if sent else self.named))
 
 
 class Arrivals:
@@ -60,9 +71,10 @@ class Arrivals:
         try:
             header = _header(transfer, sop_class)
             tally = self.expected.get(header.study_uid)
-            pulled = bool(tally and tally.by_move) if pulled is None else pulled
+            if presumed := pulled is None:
+                pulled = bool(tally and tally.by_move)
             if header.mammography:
-                outcome = "kept" if self._keep(transfer, header, pulled=pulled) else "discarded"
+                outcome = "kept" if self._keep(transfer, header, pulled=bool(pulled)) else "discarded"
             else:
                 for uid in {uid for uid, _ in header.rejects}:
                     listed = [instance for study, instance in header.rejects if study == uid]
@@ -75,6 +87,8 @@ class Arrivals:
         if tally and pulled:
             tally.objects, tally.last_object = tally.objects + 1, time.monotonic()
             tally.mammograms += outcome == "kept"
+            tally.named += not presumed
+            tally.presumed += presumed and outcome == "kept"
         return header.study_uid
 
     def note_broken(self, *, sender: str) -> None:

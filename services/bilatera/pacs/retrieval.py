@@ -41,13 +41,16 @@ class Retrieval:
         Raises `InputError` if it does not come whole or, where an `identity` is given, has another.
         """
         with self._arrivals.expecting(uid, by_move=peer.moves) as tally:
-            began = time.time()
+            began, sent = time.time(), 0
             try:
                 sent = peer.retrieve(uid)
             except Outage as outage:
                 # If the PACS still answers, the fault is this study's.
                 peer.find({"StudyInstanceUID": uid})
                 raise InputError(str(outage)) from outage
+            finally:
+                if tally.was_also_forwarded(sent):
+                    self._studies.mark_forwarded(uid)
             if tally.objects < max(sent, 1):
                 raise InputError(
                     f"{tally.objects} of {sent} objects came; does the PACS send to this bridge?"

@@ -5,7 +5,7 @@ A study has one job at a time, the latest.
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -54,10 +54,17 @@ class Studies:
             if pulled:
                 repository.change(uid, lifecycle.images_changed, create=True)
             else:
-                destination = self._destination(uid, wanted=True)
-                edit = partial(lifecycle.forwarded, wait_s=self._wait_s(uid), destination=destination)
-                repository.change(uid, edit, create=True)
+                repository.change(uid, self._forwarded(uid), create=True)
         return True
+
+    def mark_forwarded(self, uid: str) -> None:
+        """Some images that were taken for pulled have come unasked, so their result is owed to the PACS."""
+        with self._repository.transaction():
+            self._repository.change(uid, self._forwarded(uid))
+
+    def _forwarded(self, uid: str) -> Callable[[StudyState, float], StudyState]:
+        destination = self._destination(uid, wanted=True)
+        return partial(lifecycle.forwarded, wait_s=self._wait_s(uid), destination=destination)
 
     def prolong(self, uid: str) -> None:
         self._repository.change(uid, lifecycle.prolonged)

@@ -48,6 +48,10 @@ class _NoAnswer(Outage):
     """A request went out, so the PACS may have acted on it."""
 
 
+class _Busy(Outage):
+    """The PACS has turned a request down for now."""
+
+
 class _Session(requests.Session):
     def __init__(self, timeout_s: float) -> None:
         super().__init__()
@@ -126,6 +130,10 @@ class WebPeer:
                 yield self._store(file)
             except _NoAnswer as error:
                 yield Refusal(str(error), may_be_stored=True, passing=True)
+            except _Busy as error:
+                # It may say so for one type of object for ever, as with C-STORE's "out of resources".
+                yield Refusal(str(error), passing=True)
+                return
             except InputError as error:
                 yield Refusal(str(error), may_be_stored=not isinstance(error.__cause__, requests.HTTPError))
 
@@ -182,7 +190,7 @@ class WebPeer:
                     raise _NoAnswer(f"{url} answers {status}") from error
                 if status in _QUERY_REFUSED and fault is SetupError:
                     raise QueryRefused(f"{url} answers {status}") from error
-                raise (Outage if status in _TRANSIENT else fault)(f"{url} answers {status}") from error
+                raise (_Busy if status in _TRANSIENT else fault)(f"{url} answers {status}") from error
             except requests.exceptions.SSLError as error:
                 raise Outage(f"TLS with {url} failed; check pacs-ca, pacs-cert and pacs-key") from error
             except (requests.ConnectionError, requests.Timeout, ChunkedEncodingError) as error:
