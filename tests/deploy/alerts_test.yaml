@@ -149,6 +149,25 @@ tests:
           - exp_labels: {severity: critical, stage: mine}
             exp_annotations: {summary: "The validation of mine has lapsed, so it flags nothing."}
 
+  - name: a stage begins to break down on every study, at a busy site and a small one, and another does now and then
+    interval: 10m
+    input_series:
+      - {series: 'bilatera_readings_total{namespace="busy", stage="mine", outcome="scored"}', values: 0+20x24 480x24}
+      - {series: 'bilatera_readings_total{namespace="busy", stage="mine", outcome="broke_down"}', values: 0x24 20+20x24}
+      - {series: 'bilatera_readings_total{namespace="busy", stage="other", outcome="scored"}', values: 0+18x49}
+      - {series: 'bilatera_readings_total{namespace="busy", stage="other", outcome="broke_down"}', values: 0+2x49}
+      - {series: 'bilatera_readings_total{namespace="small", stage="mine", outcome="scored"}', values: 0x49}
+      - {series: 'bilatera_readings_total{namespace="small", stage="mine", outcome="broke_down"}', values: 0x10 2x15 4x10 6x11}
+    alert_rule_test:
+      - {alertname: BilateraStageBreakingDown, eval_time: 4h}
+      - alertname: BilateraStageBreakingDown
+        eval_time: 8h
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: busy, stage: mine}
+            exp_annotations: &breaking {summary: The stage mine breaks down on most studies.}
+          - exp_labels: {severity: warning, namespace: small, stage: mine}
+            exp_annotations: *breaking
+
   - name: a full disk stops the gateway's serving, though it reaches everything
     interval: 1m
     input_series:

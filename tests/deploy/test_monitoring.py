@@ -10,9 +10,10 @@ from prometheus_client import CollectorRegistry, Gauge, start_http_server
 from bilatera.dicom.phantom import write_study
 from bilatera.jobs.metrics import JobMetrics
 from bilatera.standalone.programs import HOST
+from bilatera.study.stages import BROKE_DOWN
 from bilatera.v1 import service_pb2 as api
 from bilatera.v1.record_pb2 import JobRecord
-from bilatera.v1.result_pb2 import StudyResult
+from bilatera.v1.result_pb2 import BreastResult, StudyResult
 from tests.deploy.chart import CHART, alert_names, rendered
 from tests.deploy.prometheus import Prometheus
 from tests.deploy.site import ARCHIVE_PORT, PARTS, VALUES, client, forward, use_own_bundle
@@ -34,6 +35,17 @@ class Replay:
         for name in ("nv_gpu_utilization", "nv_gpu_memory_used_bytes"):
             Gauge(name, "", ["gpu_uuid"], registry=registry).labels("GPU-0").set(1)
         self.server, _ = start_http_server(REPLAY_PORT, HOST, registry)
+
+    def break_down(self, result):
+        """Report that the stages have broken down on ten studies."""
+        record = JobRecord(job=api.Job(state=api.JOB_STATE_DONE, priority=api.PRIORITY_BATCH, result=result))
+        record.job.result.left.Clear()
+        record.job.result.right.Clear()
+        for stage in record.job.result.stages:
+            stage.left.CopyFrom(BreastResult(reason=BROKE_DOWN))
+            stage.right.CopyFrom(stage.left)
+        for _ in range(10):
+            self._metrics.changed(record)
 
     @contextmanager
     def scoring(self, result, score):
@@ -90,6 +102,8 @@ def show_every_panel(pods, prometheus, replay):
                     f'({panels[title][0]}) and on (stage) bilatera_score_count{{stage="{stage.name}"}}'
                 )
 
+    replay.break_down(result)
+    prometheus.fires("StageBreakingDown")
     with replay.scoring(result, 0.01):
         prometheus.until("bilatera:scores:before > 300")
     assert prometheus.firing().isdisjoint({"ScoreDrift", "FlagRateChanged", "FlagRateHigh"})

@@ -52,6 +52,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The {{ $labels.part }} refuses all or nearly all studies.
+      - alert: BilateraStageBreakingDown
+        # Such studies still end as screened. A validated stage's error fails its study instead.
+        expr: |
+          sum by (namespace, stage) (increase(bilatera_readings_total{namespace=~".*", outcome="broke_down"}[1h])) >= 10
+          > sum by (namespace, stage) (increase(bilatera_readings_total{namespace=~".*", outcome="scored"}[1h]))
+          or sum by (namespace, stage) (increase(bilatera_readings_total{namespace=~".*", outcome="broke_down"}[1d])) >= 5
+          unless sum by (namespace, stage) (increase(bilatera_readings_total{namespace=~".*", outcome="scored"}[1d])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The stage {{ $labels.stage }} breaks down on most studies.
       - alert: BilateraNothingArriving
         # The same hours of last week tell a working day from a night. Three days are longer than a weekend.
         expr: |
