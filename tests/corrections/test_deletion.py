@@ -5,7 +5,10 @@ import socket
 from pynetdicom import AE, evt
 
 from bilatera.intake.discover import find_studies
+from bilatera.jobs.settings import Settings
+from bilatera.jobs.store import JobStore
 from bilatera.standalone.programs import HOST, free_ports
+from bilatera.v1.pacs_pb2 import PullOrder
 from tests.corrections.support import exam, exposure, filed, holding, saved
 from tests.pacs.support import (
     Archive,
@@ -19,7 +22,7 @@ from tests.pacs.support import (
     uid_of,
     until_idle,
 )
-from tests.service.harness import until
+from tests.service.harness import PASSWORD, until
 from tests.service.s3 import S3
 from tests.service.up import Up
 from tests.support import bilatera
@@ -168,3 +171,37 @@ def test_a_deletion_that_s3_denies_says_so_and_is_tried_again(bare, tiny_bundle)
         return [one["Key"] for one in page.get("Versions", [])]
 
     until(lambda: not kept())
+
+
+def test_deletion_works_while_redis_is_over_its_memory_limit(site):
+    site.start_bridge()
+    anna, beth = exam("Annabel", "L-CC"), exam("Bethany", "L-CC")
+    send(site, *anna.values(), *beth.values())
+    jobs = [until(lambda one=one: jobs_of(site, one))[0] for one in (anna, beth)]
+    for job in jobs:
+        site.client.wait(job.id)
+    pull = site.client.request_pull(PullOrder(accession_numbers=["ACC-Annabel"]))
+    site.client.cancel_pull(pull.id)
+    site.redis.config_set("maxmemory", 1)
+    try:
+        assert delete(site, anna).returncode == 0
+        site.client.delete(jobs[1].id)
+    finally:
+        site.redis.config_set("maxmemory", 0)
+    assert jobs_of(site, anna) == jobs_of(site, beth) == []
+    assert holding(site.folder / "redis", "Annabel") == holding(site.settings["spool"], "Annabel") == []
+
+
+def test_a_deletion_starts_again_if_its_key_changes_meanwhile(bare):
+    bare.start_redis()
+    url = f"redis://{HOST}:{bare.ports['redis']}/0"
+    store, seen = JobStore(Settings(store="unused", redis_url=url, redis_password=PASSWORD)), []
+    bare.redis.set("key", "first")
+
+    def attempt(transaction):
+        seen.append(bare.redis.get("key"))
+        bare.redis.set("key", "second")
+        transaction.delete("key").rpush("done", seen[-1])
+
+    store.freeing(attempt, "key")
+    assert (bare.redis.get("key"), bare.redis.lrange("done", 0, -1)) == (None, [b"second"])

@@ -91,7 +91,7 @@ class BridgeStudies:
             _write(transaction, uid, record, None)
             return True
 
-        return self._jobs.transaction(attempt, _key(uid))
+        return self._jobs.freeing(attempt, _key(uid))
 
     def expire(self, uid: str, cutoff: float) -> None:
         """Remove a finished study's record with its last job or, if it is a refusal, when that is old."""

@@ -151,7 +151,7 @@ class Deletion:
     def _failed(self, event: str, **facts: Any) -> None:
         log(event, logging.ERROR, **facts)
         with self._jobs.connection() as client:
-            client.set(_FAILING, 1, ex=4 * RETRY_S)
+            self._jobs.despite_limit(client.pipeline().set(_FAILING, 1, ex=4 * RETRY_S))
 
     def _finish(self, folders: Collection[str], deadline: float | None = None) -> list[str]:
         deadline = deadline or time.monotonic() + WAIT_S

@@ -40,10 +40,12 @@ class DeletionFeed:
         with self._jobs.writing() as client, client.pipeline() as transaction:
             for deletion in deletions:
                 self.add(transaction, deletion)
-            cursors = transaction.execute()
+            cursors = self._jobs.despite_limit(transaction)
+            assert cursors
+            transaction.reset()
             for deletion, cursor in zip(deletions, cursors, strict=True):
                 transaction.set(deleted_key(deletion.study_instance_uid), cursor, ex=KEPT_S)
-            transaction.execute()
+            self._jobs.despite_limit(transaction)
         return str(cursors[-1].decode())
 
     def check_not_deleted(self, uid: str, cursor: str) -> None:
@@ -85,9 +87,10 @@ class DeletionFeed:
 
     def note_unreported(self, uids: Collection[str]) -> None:
         """Something of these studies has been deleted, and nobody has yet been told that all of it is."""
-        with self._jobs.connection() as client:
+        with self._jobs.connection() as client, client.pipeline() as transaction:
             for uid in uids:
-                client.set(_unreported(uid), 1, ex=KEPT_S)
+                transaction.set(_unreported(uid), 1, ex=KEPT_S)
+            self._jobs.despite_limit(transaction)
 
     def take_unreported(self, uid: str) -> bool:
         with self._jobs.connection() as client:
@@ -108,7 +111,7 @@ class DeletionFeed:
             with self._jobs.connection() as client, client.pipeline() as transaction:
                 transaction.hset(_BRIDGES, request.bridge_id, json.dumps([request.cursor, now]))
                 transaction.expire(_BRIDGES, KEPT_S)
-                transaction.execute()
+                self._jobs.despite_limit(transaction)
 
 
 def deleted_key(uid: str) -> str:

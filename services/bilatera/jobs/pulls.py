@@ -94,7 +94,7 @@ class PullStore:
         for pull_id in (key.decode().removeprefix(_key("")) for key in keys):
             with suppress(NoSuchPull):
                 if any(term in accession_numbers for term in self.get(pull_id).order.accession_numbers):
-                    self._change(pull_id, edit)
+                    self._change(pull_id, edit, deleting=True)
 
     def _read(self, pull_id: str) -> PullRecord:
         with self._jobs.connection() as client:
@@ -106,7 +106,9 @@ class PullStore:
             )
         return record
 
-    def _change(self, pull_id: str, edit: Callable[[PullRecord], None]) -> pacs.Pull:
+    def _change(
+        self, pull_id: str, edit: Callable[[PullRecord], None], *, deleting: bool = False
+    ) -> pacs.Pull:
         def attempt(transaction: Pipeline) -> pacs.Pull:
             edit(record := self._read(pull_id))
             if not record.pull.id:
@@ -121,7 +123,7 @@ class PullStore:
                 transaction.zrem(_TURNS, pull_id)
             return record.pull
 
-        return self._jobs.transaction(attempt, _key(pull_id))
+        return (self._jobs.freeing if deleting else self._jobs.transaction)(attempt, _key(pull_id))
 
 
 def _key(pull_id: str) -> str:

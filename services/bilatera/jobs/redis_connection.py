@@ -1,7 +1,8 @@
 """The connection to Redis: to one address, or to the master that Sentinel names."""
 
+import hashlib
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 from urllib.parse import unquote, urlsplit
@@ -27,6 +28,18 @@ _REPLICA_WAIT_MS = 5000
 _REPLICA_SILENT_S = 10
 _REFUSALS = {"MISCONF": "it cannot write to its disk", "NOREPLICAS": "it has too few replicas to write"}
 _CLUSTER = "Redis runs in cluster mode, which has no transactions across keys; use one master, or Sentinel"
+# Over its memory limit Redis refuses every transaction, even one that deletes, but not a script with this
+# flag. The arguments are each key's hash as it was read, and then each command's length and words.
+_DESPITE_LIMIT = """#!lua flags=allow-oom
+for i, key in ipairs(KEYS) do
+    if redis.sha1hex(redis.call('GET', key) or '') ~= ARGV[i] then return false end
+end
+local replies, at = {}, #KEYS + 1
+while at <= #ARGV do
+    replies[#replies + 1] = redis.call(unpack(ARGV, at + 1, at + ARGV[at]))
+    at = at + ARGV[at] + 1
+end
+return replies"""
 
 
 class RedisFull(Outage):
@@ -119,7 +132,8 @@ class RedisConnection:
                 return
             with client.pipeline(transaction=False) as pipeline:
                 # WAIT covers only what came before a write of its own connection.
-                pipeline.set(_PROBE, 1).wait(replicas, _REPLICA_WAIT_MS).info("replication")
+                pipeline.eval(_DESPITE_LIMIT, 0, 3, "SET", _PROBE, 1)
+                pipeline.wait(replicas, _REPLICA_WAIT_MS).info("replication")
                 _, confirmed, after = pipeline.execute()
             if after["master_replid"] != before["master_replid"] or master != self._master():
                 raise Outage("Redis is failing over")
@@ -130,6 +144,29 @@ class RedisConnection:
         """Run `attempt`, and again whenever a `watched` key has changed meanwhile."""
         with self.writing() as client:
             return cast(T, client.transaction(attempt, *watched, value_from_callable=True))
+
+    def freeing(self, attempt: Callable[[Pipeline], T], *watched: str) -> T:
+        """As `transaction`, for a deletion, which must work over the memory limit. It watches strings."""
+        with self.writing() as client:
+            while True:
+                read = {key: client.get(key) for key in watched}
+                value = attempt(commands := client.pipeline())
+                if self.despite_limit(commands, read) is not None:
+                    return value
+
+    def despite_limit(
+        self, commands: Pipeline, read: Mapping[str, bytes | None] | None = None
+    ) -> list[Any] | None:
+        """Run a pipeline's commands as one, even over the memory limit, and return their plain replies.
+
+        If a key no longer holds what was `read`, none is run.
+        """
+        read = read or {}
+        hashes = [hashlib.sha1(value or b"", usedforsecurity=False).hexdigest() for value in read.values()]
+        words = [word for command, _ in commands.command_stack for word in (len(command), *command)]
+        with self.connection() as client:
+            replies = client.eval(_DESPITE_LIMIT, len(read), *read, *hashes, *words)
+        return replies if isinstance(replies, list) else None
 
     def now(self) -> float:
         """One clock for all machines."""

@@ -49,7 +49,7 @@ def purge(jobs: JobStore, deadline: float) -> str:
                     _purge_server(server, deadline)
         except _NotPurged as fault:
             return f"Redis's files ({fault})"
-        client.set(_PURGED_LIVE if absent else _PURGED, deleted)
+        jobs.despite_limit(client.pipeline().set(_PURGED_LIVE if absent else _PURGED, deleted))
     if absent:
         return f"the files of Redis's replica {absent[0]} (it is down; if for good, run SENTINEL RESET)"
     return ""

@@ -190,18 +190,16 @@ class JobStore(RedisConnection):
             _schedule_files(transaction, record)
             return record
 
-        return self.transaction(attempt, _key(job_id))
+        return self.freeing(attempt, _key(job_id))
 
     def schedule_deletion(self, folder: str, *, at: float, study_uid: str = "") -> None:
         """Have the sweep remove a folder of the file store, so that a crash leaves no images behind."""
-        with self.writing() as client, client.pipeline() as transaction:
-            _schedule(transaction, folder, study_uid, at)
-            transaction.execute()
+        self.freeing(lambda transaction: _schedule(transaction, folder, study_uid, at))
 
     def unschedule_deletion(self, folder: str) -> None:
         with self.connection() as client, client.pipeline() as transaction:
             _unschedule(transaction, folder)
-            transaction.execute()
+            self.despite_limit(transaction)
 
     def pending_deletions(self) -> dict[str, str]:
         """The StudyInstanceUID of each folder that is still to be removed."""
