@@ -125,6 +125,17 @@ def test_other_writers_files_read_as_in_pydicom(name):
     assert np.array_equal(stored_values(pydicom.dcmread(path)), pydicom.dcmread(path).pixel_array)
 
 
+@pytest.mark.parametrize(("precision", "bits_stored"), [(16, 12), (16, 10), (12, 16), (8, 8)])
+def test_jpeg_2000_keeps_its_own_precision_and_lets_other_threads_run(precision, bits_stored, monkeypatch):
+    pixels = view().pixel_array >> max(12 - precision, 0)
+    image = with_pixels(view(), pixels, bits=precision, dtype="u2" if precision > 8 else "u1")
+    image.compress(uid.JPEG2000Lossless)
+    changed(image, BitsStored=bits_stored, HighBit=bits_stored - 1)
+    assert np.array_equal(image.pixel_array, pixels)
+    monkeypatch.delattr("bilatera.dicom.decoding.pixel_array")  # Its decoder holds the GIL.
+    assert np.array_equal(stored_values(image), pixels)
+
+
 @pytest.mark.parametrize(("bits", "dtype"), [(8, "u1"), (12, "u2"), (16, "i2")])
 def test_rle_gives_back_every_value(tmp_path, bits, dtype):
     pixels = (view().pixel_array[:-1, :-1] * 2.0 ** (bits - 12) - 2**15 * (dtype == "i2")).astype(dtype)

@@ -11,6 +11,7 @@ import typer
 
 from bilatera import RESEARCH_NOTICE, __version__
 from bilatera.errors import BilateraError
+from bilatera.runtime.imports import hidden
 
 _GROUP = "bilatera.commands"
 
@@ -48,7 +49,7 @@ def main() -> None:
     # No child process is to import from the working folder, which may hold anyone's files.
     os.environ["PYTHONSAFEPATH"] = "1"
     # Looking for cycles among the modules would take a fifth of the start, and most of the exit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     commands = {point.name: point for point in entry_points(group=_GROUP)}
     name, *arguments = sys.argv[1:] or [""]
@@ -70,7 +71,11 @@ def main() -> None:
 
 def _run(command: EntryPoint, arguments: list[str]) -> None:
     try:
+        # pydicom would load these for decoders and downloads that no command uses.
+        with hidden("gdcm", "requests", "tqdm"):
+            import pydicom  # noqa: F401
         app: Callable[..., object] = command.load()
+        gc.freeze()
         # Local variables in a traceback could show a patient's details.
         if isinstance(app, typer.Typer):
             app.pretty_exceptions_enable = False

@@ -91,18 +91,16 @@ def _decompressed(dataset: Dataset, syntax: uid.UID) -> NDArray[np.integer[Any]]
     if syntax in _JPEG_2000:
         found = get_parameters(stream)
         _check_shape((found["rows"], found["columns"], found["samples_per_pixel"]), shape)
-        if (
-            found["is_signed"]
-            or dataset.PixelRepresentation
-            or not found["precision"] == dataset.BitsStored >= 8
-        ):
+        signed = found["is_signed"] or dataset.PixelRepresentation
+        if signed or found["precision"] not in range(8, dataset.BitsAllocated + 1):
             return pixel_array(dataset, decoding_plugin="pylibjpeg")
         # The same OpenJPEG. OpenCV takes only such plain streams, but lets other threads run meanwhile.
         # It would print a warning for each, since a bare stream names no colour space.
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         if (plain := cv2.imdecode(np.frombuffer(stream, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
             raise DamagedStream("the JPEG 2000 stream is damaged")
-        return _as_stored(np.asarray(plain, np.uint16), dataset)
+        # As in pydicom, the stream's precision holds even where BitsStored differs, as it often does.
+        return np.asarray(plain, f"u{dataset.BitsAllocated // 8}")
     frame = read_frame_header(stream)
     _check_shape((frame.rows, frame.columns, frame.components), shape)
     if syntax in uid.JPEGLSTransferSyntaxes:

@@ -1,19 +1,12 @@
 """Loads ahead of the first study the code that takes longest to load."""
 
 import importlib
-import sys
 
-# numba imports this only to see whether it can, and that takes as long as the rest of its start.
-_UNUSED = "scipy.linalg.cython_blas"
+from bilatera.runtime.imports import hidden
 
 
 def preload() -> None:
-    hidden = _UNUSED not in sys.modules
-    if hidden:
-        sys.modules[_UNUSED] = None  # type: ignore[assignment]
-    try:
+    # numba imports this only to see whether it can, and that takes as long as the rest of its start.
+    with hidden("scipy.linalg.cython_blas"):
         for module in ("pipeline.screen", "imaging.resampling", "imaging.rcdt", "dicom.lossless"):
             importlib.import_module(f"bilatera.{module}")
-    finally:
-        if hidden:
-            del sys.modules[_UNUSED]

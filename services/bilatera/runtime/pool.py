@@ -1,6 +1,7 @@
 """Child processes that each take one task at a time, so that a crash costs that task alone."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -122,6 +123,8 @@ def _serve(
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # A search for cycles would copy every page of objects that a forked child shares with its parent.
+    gc.freeze()
     # While it holds the parent's ends of pipes, no child would notice the parent's death.
     for end in inherited:
         end.close()
