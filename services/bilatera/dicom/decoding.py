@@ -133,10 +133,10 @@ def _as_stored(
     if must_fit and over and not signed and not _has_embedded_overlay(dataset):
         raise DamagedStream("the JPEG's samples do not fit in BitsStored")
     data = np.ascontiguousarray(samples, f"<u{dataset.BitsAllocated // 8}").data.cast("B")
-    options = as_pixel_options(dataset, pixel_keyword="PixelData", view_only=True)
-    return get_decoder(uid.ExplicitVRLittleEndian).as_array(
-        data, correct_unused_bits=signed or over, **options
-    )[0]
+    options = as_pixel_options(
+        dataset, pixel_keyword="PixelData", view_only=True, correct_unused_bits=signed or over
+    )
+    return get_decoder(uid.ExplicitVRLittleEndian).as_array(data, **options)[0]
 
 
 def _has_embedded_overlay(dataset: Dataset) -> bool:

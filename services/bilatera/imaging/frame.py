@@ -50,7 +50,7 @@ def warp(values: Image, transform: Affine, shape: tuple[int, int]) -> Image:
     if max(step_x, step_y) > 1.05:
         sigma_x, sigma_y = (0.4 * np.sqrt(max(step**2 - 1, 0.01)) for step in (step_x, step_y))
         if values.dtype == np.float32 and not transform[0, 1]:
-            return _blurred_at(values, np.linalg.inv(transform), shape, (sigma_y, sigma_x))
+            return _blurred_at(values, transform, shape, (sigma_y, sigma_x))
         values = np.asarray(cv2.GaussianBlur(values, (0, 0), sigma_x, sigmaY=sigma_y))
     # The rim keeps the outermost pixels, which lie on the chest wall, from fading to zero.
     rimmed = cv2.copyMakeBorder(values, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
@@ -58,13 +58,15 @@ def warp(values: Image, transform: Affine, shape: tuple[int, int]) -> Image:
     return np.asarray(cv2.warpAffine(rimmed, from_rimmed[:2], shape[::-1], flags=cv2.INTER_LINEAR))
 
 
-def _blurred_at(values: Image, inverse: Affine, shape: tuple[int, int], sigmas: tuple[float, float]) -> Image:
+def _blurred_at(
+    values: Image, transform: Affine, shape: tuple[int, int], sigmas: tuple[float, float]
+) -> Image:
     """As the rest of `warp`, but blur only the pixels that are read: the rows, and then the columns."""
     # numba is slow to import, and a gateway never frames a breast.
     from bilatera.imaging.resampling import blurred_rows
 
     for axis, count, sigma in zip((1, 0), shape, sigmas, strict=True):
-        places = inverse[axis, axis] * np.arange(count) + inverse[axis, 2]
+        places = (np.arange(count) - transform[axis, 2]) / transform[axis, axis]
         values = np.asarray(cv2.transpose(blurred_rows(values, places, sigma)))
     return values
 

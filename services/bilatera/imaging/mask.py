@@ -78,8 +78,8 @@ def _without_glare(image: Image) -> Image:
 def _texture(levels: Image) -> tuple[Image, Image, Mask]:
     """The smoothed levels, their range within 2 mm (a morphological gradient), and their bright part."""
     smooth = np.asarray(cv2.GaussianBlur(levels, (0, 0), 1.0), dtype=np.float32)
-    local_range = np.asarray(cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)))
-    return smooth, local_range, smooth > _otsu(smooth)
+    local_range = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8))
+    return smooth, np.asarray(local_range, np.float32), smooth > _otsu(smooth)
 
 
 def _check_polarity(roughness: Image, bright: Mask) -> None:

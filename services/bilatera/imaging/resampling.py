@@ -76,7 +76,7 @@ def blurred_rows(values: Image, places: NDArray[np.float64], sigma: float) -> Im
     mirrored = np.pad(np.arange(len(values), dtype=np.uint32), (reach, reach + 1), mode="reflect")
     sources = mirrored[tops.astype(int) + np.arange(2 * reach + 2)]
     rows = np.zeros((len(places), values.shape[1]), np.float32)
-    _add_rows(np.require(values, requirements="CW"), sources, weights.astype(np.float32), rows)
+    _add_rows(np.require(values, requirements=["C", "W"]), sources, weights.astype(np.float32), rows)
     return rows
 
 

@@ -39,7 +39,7 @@ def fine_breast(stored: Stored, breast: Breast) -> Breast:
     size = shape if transposed else shape[::-1]
     fine = np.asarray(resized(box, size[::-1]), np.float32)
     across, down = signs.sum(axis=1).astype(int)
-    turned = np.asarray(upright(fine, np.linalg.inv(breast.stored_from_pixels)))
+    turned = np.asarray(upright(fine, signs.T))
     resized_from_turned = np.eye(3)
     resized_from_turned[:2] = np.column_stack([signs, np.where([across < 0, down < 0], size, 1) - 1])
 
@@ -94,7 +94,7 @@ def _block_noise(detail: Image, pixels: Image) -> Image:
 
 def _shrunk(image: Image, factor: int) -> Image:
     """Average over squares, by halving: OpenCV is many times slower at any other ratio."""
-    half = np.asarray(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+    half = np.asarray(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.float32)
     return half if factor == 2 else _shrunk(half, factor // 2)
 
 
