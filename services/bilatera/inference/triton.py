@@ -84,7 +84,7 @@ class TritonRunner:
         self._fixed: dict[str, bool] = {}
 
     def run(self, model: str, examples: Sequence[Tensors]) -> list[Tensors]:
-        """Send the examples as concurrent requests, so that Triton can batch them with any worker's.
+        """Send the examples as concurrent requests, so that Triton can batch them or run them back to back.
 
         An error is the study's only if it comes twice from a server that runs a blank input in between.
         Any other is an outage, which costs the study no attempt.
