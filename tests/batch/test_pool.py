@@ -1,9 +1,11 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -52,3 +54,21 @@ for _ in run_isolated(lambda task: task, range(9), processes=3, timeout_s=60):
 def test_every_process_works_and_is_reused():
     answers = dict(run_isolated(work, range(8), processes=2, timeout_s=60))
     assert len(set(answers.values()) - {os.getpid()}) == 2
+
+
+ALIVE = weakref.WeakSet()
+
+
+class Cycle:
+    pass
+
+
+def leave_a_cycle(_):
+    gc.disable()
+    ALIVE.add(cycle := Cycle())
+    cycle.itself = cycle
+    return len(ALIVE)
+
+
+def test_a_task_s_reference_cycles_are_freed_before_the_next():
+    assert [alive for _, alive in run_isolated(leave_a_cycle, range(3), processes=1, timeout_s=60)] == [1] * 3

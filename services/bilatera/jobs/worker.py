@@ -37,6 +37,7 @@ from bilatera.jobs.settings import WorkerSettings
 from bilatera.jobs.store import JobStore, NoSuchJob
 from bilatera.runtime.certificates import CertificateExpiry
 from bilatera.runtime.logs import log
+from bilatera.runtime.pool import free_cycles
 
 # The metrics are mapped files, and writing to one on a full disk would kill the process.
 _METRICS_ROOT = Path("/dev/shm")
@@ -98,6 +99,7 @@ def _work(settings: WorkerSettings, bundle: Bundle, gpu: Runner | None) -> int:
             ).carry_out()
         finally:
             signal.signal(signal.SIGTERM, previous)
+            free_cycles()
 
     app.task(screen, name=TASK, bind=True, Request=Watched)
     # Without a logger, billiard prints the death of a child as plain text.

@@ -70,6 +70,14 @@ def can_fork() -> bool:
     return False
 
 
+def free_cycles() -> None:
+    """Free the reference cycles of the last task. An error's traceback is one, and holds a study's images.
+
+    The commands make the collector's own runs so rare that hundreds of such studies would pile up.
+    """
+    gc.collect(0)
+
+
 def started(method: str, target: Callable[..., object], *arguments: object) -> BaseProcess:
     """Start a child by one of multiprocessing's methods."""
     context: Any = multiprocessing.get_context(method)
@@ -136,3 +144,4 @@ def _serve(
             answer = work(task)
             faulthandler.cancel_dump_traceback_later()
             pipe.send(answer)
+            free_cycles()
