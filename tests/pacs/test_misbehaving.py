@@ -276,3 +276,18 @@ def test_a_study_that_is_forwarded_during_its_own_move_is_delivered(site, monkey
         until(lambda: archive.classes(uid_of(both)) == BOTH)
         until_idle(site)
         assert archive.classes(uid_of(only_pulled)) == []
+
+
+def test_a_study_that_is_forwarded_during_a_move_that_a_kill_cuts_off_is_delivered(site):
+    (study,) = studies(1)
+    with DimsePacs(study, bridge_port=site.ports["pacs"]) as archive:
+        archive.stuck = {uid_of(study)}
+        site.start_bridge(source=archive.address, send_to=archive.address)
+        pull_id = pull(site, study)
+        until(lambda: archive.moves)
+        forward(site, study)
+        site.kill("pacs")
+        archive.recover()
+        site.start_bridge(source=archive.address, send_to=archive.address)
+        assert ended(site, pull_id).progress.submitted == 1
+        until(lambda: archive.classes(uid_of(study)) == BOTH)

@@ -29,17 +29,15 @@ class Tally:
     mammograms: int = 0
     named: int = 0
     """The objects that said that they answer the pull."""
-    presumed: int = 0
-    """The mammograms that did not, and were taken for pulled since they came during its C-MOVE."""
     last_object: float = field(default_factory=time.monotonic)
     """When it came, or when the pull began."""
 
-    def was_also_forwarded(self, sent: int) -> bool:
-        """Whether some mammograms may have come unasked. `sent` is the PACS's count, or 0 without one.
+    def shows_forwarding(self, sent: int) -> bool:
+        """Whether images that named no originator came unasked. `sent` is the PACS's count, or 0 without one.
 
-        Without a count, it goes by this: a PACS names the originator in all objects of a move, or in none.
+        A PACS names the originator in all objects of its moves, or in none.
         """
-        return bool(self.presumed and (self.objects > sent if sent else self.named))
+        return self.by_move and bool(self.named or 0 < sent < self.objects)
 
 
 class Arrivals:
@@ -74,7 +72,8 @@ class Arrivals:
             if presumed := pulled is None:
                 pulled = bool(tally and tally.by_move)
             if header.mammography:
-                outcome = "kept" if self._keep(transfer, header, pulled=bool(pulled)) else "discarded"
+                kept = self._keep(transfer, header, pulled=bool(pulled), presumed=presumed)
+                outcome = "kept" if kept else "discarded"
             else:
                 for uid in {uid for uid, _ in header.rejects}:
                     listed = [instance for study, instance in header.rejects if study == uid]
@@ -88,7 +87,6 @@ class Arrivals:
             tally.objects, tally.last_object = tally.objects + 1, time.monotonic()
             tally.mammograms += outcome == "kept"
             tally.named += not presumed
-            tally.presumed += presumed and outcome == "kept"
         return header.study_uid
 
     def note_broken(self, *, sender: str) -> None:
@@ -96,7 +94,7 @@ class Arrivals:
         self._metrics.objects.labels("broken").inc()
         log("transfer broken", logging.WARNING, sender=sender)
 
-    def _keep(self, transfer: Transfer, header: ImageHeader, *, pulled: bool) -> bool:
+    def _keep(self, transfer: Transfer, header: ImageHeader, *, pulled: bool, presumed: bool) -> bool:
         # The result lists an image whose pixels are never read, so its header is kept.
         length = transfer.size if needs_pixels(header) else min(header.length, transfer.size)
         if length > MAX_FILE_BYTES:
@@ -104,7 +102,7 @@ class Arrivals:
         transfer.save(length)
         with transfer.path.open("rb") as file:
             name = f"{hashlib.file_digest(file, 'sha256').hexdigest()}.dcm"
-        return self._studies.add(transfer.path, name, header, pulled=pulled)
+        return self._studies.add(transfer.path, name, header, pulled=pulled, presumed=presumed)
 
 
 def _header(transfer: Transfer, sop_class: str) -> ImageHeader:

@@ -46,6 +46,8 @@ class StudyState:
     """Whether it ever came unasked."""
     live: bool = False
     """Whether it has done so since it was last submitted."""
+    presumed: bool = False
+    """Whether it may have: an image that named no originator came during a C-MOVE that has not finished."""
     wait_s: float = 0
     waiting_since: float | None = None
     batch: str = ""
@@ -82,10 +84,15 @@ def images_changed(state: StudyState, now: float) -> StudyState:
     return replace(state, changes=state.changes + 1, touched=now, whole=False, refreshed=False)
 
 
+def presumed(state: StudyState, now: float) -> StudyState:
+    """An image has come during the study's C-MOVE, and does not say whether it answers that."""
+    return replace(images_changed(state, now), presumed=True)
+
+
 def forwarded(state: StudyState, now: float, wait_s: float, destination: str) -> StudyState:
     """An image has come unasked."""
     state = replace(images_changed(state, now), forwarded=True, live=True, pull_requested_at=None)
-    return _collecting(state, now, wait_s, destination)
+    return _collecting(replace(state, presumed=False), now, wait_s, destination)
 
 
 def corrected(state: StudyState, now: float, wait_s: float, destination: str) -> StudyState:
@@ -126,7 +133,7 @@ def pulled(
     state: StudyState, now: float, *, whole: bool, destination: str, batch: str, requested_at: float | None
 ) -> StudyState:
     """All that the PACS has of the study has come."""
-    state = replace(images_changed(state, now), whole=whole, refreshed=True)
+    state = replace(images_changed(state, now), whole=whole, refreshed=True, presumed=False)
     if requested_at is not None:
         state = replace(state, batch=batch, pull_requested_at=requested_at)
     return _collecting(state, now, 0, destination)

@@ -49,7 +49,7 @@ class Retrieval:
                 peer.find({"StudyInstanceUID": uid})
                 raise InputError(str(outage)) from outage
             finally:
-                if tally.was_also_forwarded(sent):
+                if tally.shows_forwarding(sent):
                     self._studies.mark_forwarded(uid)
             if tally.objects < max(sent, 1):
                 raise InputError(

@@ -153,6 +153,7 @@ WHERE progress.study = uid AND withheld = '' AND r.destination != ''
 
 _FROM_FORMAT_4 = """
 ALTER TABLE progress ADD COLUMN asked_by_pull REAL;
+ALTER TABLE studies ADD COLUMN presumed INTEGER NOT NULL DEFAULT 0;
 """
 
 

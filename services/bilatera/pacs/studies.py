@@ -37,10 +37,13 @@ class Studies:
             for state in repository.in_phase(Phase.COLLECTING):
                 self.prolong(state.uid)
 
-    def add(self, synced: Path, name: str, header: ImageHeader, *, pulled: bool) -> bool:
+    def add(
+        self, synced: Path, name: str, header: ImageHeader, *, pulled: bool, presumed: bool = False
+    ) -> bool:
         """Take an image over, unless it has been rejected. It leaves any other study that holds it.
 
-        A pulled study then waits for `release`, and any other for its quiet time.
+        A pulled study then waits for `release`, and any other for its quiet time. An image is `presumed`
+        to be pulled if it does not say so itself.
         """
         repository, uid = self._repository, header.study_uid
         view = None if header.exclusion or header.raw else f"{header.side}-{header.view}"
@@ -52,15 +55,18 @@ class Studies:
                 self._take_from_other_studies(StudyFile(Source.of(synced), header))
             repository.add_image(uid, synced, StoredImage(name, header.sop_instance_uid, time.time()), view)
             if pulled:
-                repository.change(uid, lifecycle.images_changed, create=True)
+                repository.change(
+                    uid, lifecycle.presumed if presumed else lifecycle.images_changed, create=True
+                )
             else:
                 repository.change(uid, self._forwarded(uid), create=True)
         return True
 
     def mark_forwarded(self, uid: str) -> None:
-        """Some images that were taken for pulled have come unasked, so their result is owed to the PACS."""
+        """Any images that were presumed to be pulled came unasked, so their result is owed to the PACS."""
         with self._repository.transaction():
-            self._repository.change(uid, self._forwarded(uid))
+            if (state := self._repository.study(uid)) and state.presumed:
+                self._repository.change(uid, self._forwarded(uid))
 
     def _forwarded(self, uid: str) -> Callable[[StudyState, float], StudyState]:
         destination = self._destination(uid, wanted=True)
