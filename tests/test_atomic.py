@@ -1,3 +1,4 @@
+import errno
 import os
 
 import pytest
@@ -22,3 +23,13 @@ def test_a_moved_file_is_synced_before_it_gets_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_size, target.exists())))
     move_atomically(source, target)
     assert (synced, target.read_bytes(), source.exists()) == ([(5, False)], b"image", False)
+
+
+def test_a_file_is_moved_to_another_file_system(tmp_path, monkeypatch):
+    def rename(*_):
+        raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+
+    (source := tmp_path / "source").write_bytes(b"image")
+    monkeypatch.setattr(os, "rename", rename)
+    move_atomically(source, tmp_path / "image")
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("image", b"image")]

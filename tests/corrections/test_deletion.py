@@ -205,3 +205,14 @@ def test_a_deletion_starts_again_if_its_key_changes_meanwhile(bare):
 
     store.freeing(attempt, "key")
     assert (bare.redis.get("key"), bare.redis.lrange("done", 0, -1)) == (None, [b"second"])
+
+
+def test_retention_can_be_turned_on_while_redis_is_over_its_memory_limit(bare):
+    bare.start_redis()
+    bare.start_gateway()
+    bare.client.cancel((job := bare.submit()).id)
+    bare.kill("gateway")
+    bare.redis.config_set("maxmemory", 1)
+    bare.start_gateway(retention_days=1 / 86_400)
+    until(lambda: not list(bare.store.rglob(job.id)))
+    assert not list(bare.client.jobs())

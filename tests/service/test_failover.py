@@ -1,8 +1,9 @@
 """Redis fails over, under Sentinel or behind one address; or is of a kind that cannot hold the jobs."""
 
 import pytest
+from redis import Redis
 
-from bilatera.errors import Outage
+from bilatera.errors import Outage, SetupError
 from bilatera.jobs.broker import celery_app
 from bilatera.jobs.corrections import Corrections
 from bilatera.jobs.settings import Settings
@@ -199,3 +200,12 @@ def test_cluster_mode_is_refused_at_the_start(bare, monkeypatch, part, database)
         monkeypatch.setenv(name, value)
     run = bilatera(part, timeout=120)
     assert (run.returncode, "cluster mode" in run.stderr) == (2, True), run.stderr
+
+
+def test_a_redis_that_is_too_old_for_the_scripts_is_refused(bare, monkeypatch):
+    bare.start_redis()
+    (store := job_store(bare)).check_mode()
+    info = Redis.info
+    monkeypatch.setattr(Redis, "info", lambda *call: info(*call) | {"redis_version": "6.2.14"})
+    with pytest.raises(SetupError, match="version 7 or later"):
+        store.check_mode()

@@ -177,11 +177,14 @@ class RedisConnection:
     def check_mode(self) -> None:
         """Raise `SetupError` for a kind of server that cannot hold the jobs."""
         with self.connection() as client:
-            mode = client.info("server").get("redis_mode")
-        if mode == "cluster":
+            server = client.info("server")
+        if (mode := server.get("redis_mode")) == "cluster":
             raise SetupError(_CLUSTER)
         if mode == "sentinel":
             raise SetupError("redis-url names a Sentinel; give its address as redis-sentinels")
+        # An earlier one does not know a script's flags, and would seem to be down.
+        if int(str(server["redis_version"]).partition(".")[0]) < 7:
+            raise SetupError(f"Redis {server['redis_version']} is too old; run version 7 or later")
 
     def check_writable(self) -> None:
         with self.writing() as client:
