@@ -16,8 +16,6 @@ from bilatera.imaging.types import Image, Mask
 
 _LEVELS = (0.4, 0.55, 0.7, 0.85)
 _NEAR_MM, _FAR_MM = 2, 6
-_AXILLA = 0.3
-"""The share of a breast's height, from its top, in which a device has its centre."""
 
 
 class Implanted(NamedTuple):
@@ -44,13 +42,14 @@ class _Opacity:
     """The median gradient inside it."""
 
     @property
-    def in_axilla(self) -> bool:
-        return self.top + self.height / 2 < _AXILLA * len(self.region)
+    def way_down(self) -> float:
+        """Where its centre is, from the breast's top (0) to its bottom (1)."""
+        return (self.top + self.height / 2) / len(self.region)
 
     @property
     def is_implant(self) -> bool:
         # The pectoral muscle can be as sharp, but leaves the image at the top.
-        placed = self.left <= 8 and self.top > 3 and not self.in_axilla
+        placed = self.left <= 8 and self.top > 3 and self.way_down >= 0.3
         # Dense tissue that lies against an implant blunts its edge, but a high step remains.
         edged = (self.step >= 0.18 and self.sharpness >= 0.7) or (self.step >= 0.4 and self.sharpness >= 0.58)
         return placed and edged and self.height >= 78 and self.width >= 30 and self.roughness < 0.035
@@ -59,9 +58,12 @@ class _Opacity:
     def is_device(self) -> bool:
         # Unlike the muscle's triangle, a device that the top of the image cuts off is still round.
         rounded = self.top > 3 or self.region.sum() >= 0.72 * self.width * self.height
-        sized = self.left <= 30 and min(self.width, self.height) >= 20 and max(self.width, self.height) <= 90
-        edged = self.step >= 0.4 and self.sharpness >= 0.9
-        return self.in_axilla and rounded and sized and edged and self.roughness < 0.02
+        # Further down, anything as long is an implant.
+        longest = 90 if self.way_down < 0.3 else 70
+        sized = min(self.width, self.height) >= 15 and max(self.width, self.height) <= longest
+        # Tissue shows through the densest cancer or muscle, and not through metal.
+        metal = self.step >= 0.25 and self.sharpness >= 0.9 and self.roughness < 0.012
+        return self.way_down < 0.55 and rounded and sized and metal
 
 
 def find_implanted(levels: Image, breast: Mask) -> Implanted:

@@ -26,7 +26,8 @@ _CLEARANCE_MM = {BENIGN_NODE: 8.0, SUSPICIOUS_NODE: 12.0}
 _SMOOTHING_MM = 1.6
 # Half a window, and the reach of the smoothing.
 _CONTEXT_MM = 24.0
-_DEVICE_MARGIN_MM = 5.0
+# The see-through header, with its bright contacts, reaches past the metal case.
+_DEVICE_MARGIN_MM = 10.0
 
 
 class AxillaView(NamedTuple):
