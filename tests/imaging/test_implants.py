@@ -62,6 +62,14 @@ def test_a_pacemaker_is_placed_in_the_stored_image_and_does_not_dim_the_tissue()
     assert find_breast(node, SPACING).device == ()
 
 
+@pytest.mark.parametrize(
+    ("down_mm", "out_mm"), [(85, 10), (85, -6), (60, 50)], ids=["low", "mostly behind the wall", "far out"]
+)
+def test_a_pacemaker_is_seen_anywhere_in_the_axilla(down_mm, out_mm):
+    image = with_opacity(VIEWS[View.MLO] * 0.6, down_mm=down_mm, out_mm=out_mm, radii_mm=(22, 24))
+    assert find_breast(image, SPACING).device
+
+
 def read(path, spacing):
     return find_breast(cv2.imread(path, cv2.IMREAD_GRAYSCALE).astype(np.float32), spacing)
 

@@ -9,7 +9,6 @@ import torch
 from bilatera.imaging.frame import Canvas
 from bilatera.inference.local import open_session
 from bilatera_training.networks.detectors import smoothed
-from bilatera_training.networks.folding import with_folded_norms
 from bilatera_training.networks.nodes import NodeClassifier
 from bilatera_training.networks.occult import FusedClassifier
 from bilatera_training.networks.pix2pix import OctaveGenerator, PatchGAN
@@ -64,20 +63,6 @@ def test_whatever_its_weights_the_octave_generator_keeps_the_outline():
     image[..., 8:50, :40] = torch.rand(42, 40) * 0.9 + 0.05
     torch.nn.init.normal_(generator.unet.out.weight)
     assert torch.equal(generator(image) > 0.04, image > 0)
-
-
-@pytest.mark.parametrize("model", ["resize", "transposed", "classifier"])
-def test_folding_the_norms_changes_no_output(model):
-    if model == "classifier":
-        network = FusedClassifier("resnet18.a1_in1k", published=False, seen=range(3), pretrained=False)
-        network, image = network.branches[0], torch.rand(2, 3, 64, 64)
-    else:
-        network, image = OctaveGenerator((8, 8), model).unet, torch.rand(2, 4, 32, 32)
-        torch.nn.init.normal_(network.out.weight, std=0.1)
-    network(image)  # Moves the norms' statistics.
-    folded = with_folded_norms(network)
-    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
-    assert torch.allclose(folded(image)[1], network.eval()(image)[1], atol=1e-4)
 
 
 @pytest.mark.parametrize("published", [False, True])

@@ -63,7 +63,7 @@ class _Opacity:
         sized = min(self.width, self.height) >= 15 and max(self.width, self.height) <= longest
         # Tissue shows through the densest cancer or muscle, and not through metal.
         metal = self.step >= 0.25 and self.sharpness >= 0.9 and self.roughness < 0.012
-        return self.way_down < 0.55 and rounded and sized and metal
+        return self.way_down < 0.47 and rounded and sized and metal
 
 
 def find_implanted(levels: Image, breast: Mask) -> Implanted:

@@ -18,7 +18,7 @@ from bilatera_training.data.manifest import Example
 from bilatera_training.data.shapes import ovoid, with_shadow
 
 _KEPT_BYTES = 1 << 30
-_PLAIN_SHARE, _LARGE_SHARE, _REAL_SHARE = 0.25, 0.15, 0.35
+_PLAIN_SHARE, _LARGE_SHARE, _REAL_SHARE = 0.3, 0.15, 0.35
 
 
 class Comparisons:

@@ -1,4 +1,4 @@
-"""Drawn cancers, from a small mass to one that fills a quadrant. None is cut from a real one."""
+"""Drawn cancers, from a small mass to one that fills half of the breast. None is cut from a real one."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ from bilatera_training.data.shapes import ovoid, spicules, texture
 _BANK, _BANK_RADIUS, _BANK_SIDE, _BANK_MM = 300, 12, 73, 0.8
 _KINDS = ("mass",) * 3 + ("spiculated",) * 4 + ("asymmetry",) * 2 + ("distortion",)
 _RADII_MM = (4, 30)
+_HUGE_SHARE, _HUGE_RADII_MM = 0.12, (20, 55)
 _STRANDS = 0.037
 """The mean contrast of the strands in a typical digital mammogram."""
 
@@ -48,6 +49,8 @@ class DrawnCancers:
         for _ in range(count if image.any() else 0):
             solid = rng.random() < solid_share
             radius_mm = _RADII_MM[0] * (_RADII_MM[1] / _RADII_MM[0]) ** rng.beta(1.1, 1.1 if solid else 1.8)
+            if rng.random() < _HUGE_SHARE:
+                radius_mm = min(rng.uniform(*_HUGE_RADII_MM), 0.8 * depth.max() / mm)
             clear = depth >= min((0.7 * radius_mm + 4) * mm, 0.7 * depth.max())
             row, column = random_point(clear * (inside + 0.05) * np.clip(image, 0.2, 0.55), rng)
             at = complex(column, row)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bilatera_training.networks.detectors import CELL, smoothed, tissue_share
+from bilatera_training.networks.equalisation import equalised
 from bilatera_training.networks.stylegan2 import Draw, SeededProjector, StyledConv, doubled
 
 _TRUNK = "resnet18.a1_in1k"
@@ -49,9 +50,7 @@ class Eraser(SeededProjector):
     def read(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logits of where a cancer lies, the features for the last layer, and the latent."""
         conv, norm, activation, pool, first, second, third = self.trunk.children()
-        with torch.autocast(image.device.type, enabled=False):
-            equalised = _equalised(image)
-        levels = [first(pool(activation(norm(conv(smoothed(equalised))))))]
+        levels = [first(pool(activation(norm(conv(smoothed(equalised(image)))))))]
         for stage in (second, third):
             levels.insert(0, stage(smoothed(levels[0])))
         tissue = F.avg_pool2d(tissue_share(image), CELL)
@@ -79,24 +78,3 @@ class Eraser(SeededProjector):
             return image - torch.minimum(excess, 0.9 * image)
 
         return latent, draw
-
-
-def _equalised(image: Tensor) -> Tensor:
-    """Bring the detail under 2 mm, and that from 2 to 10 mm, each to one contrast, whatever the scanner."""
-    tissue = tissue_share(image)
-    both = torch.cat([image, tissue], dim=1)
-    blurs = []
-    for factor, passes in ((2, 2), (8, 3)):
-        coarse = F.avg_pool2d(both, factor)
-        for _ in range(passes):
-            coarse = smoothed(coarse)
-        total, cover = F.interpolate(coarse, scale_factor=factor, mode="bilinear").chunk(2, dim=1)
-        blurs.append(total / cover.clamp(min=1e-3))
-    inner = tissue * (5 * cover - 4).clamp(min=0.001)
-    inner = inner / (inner.sum(dim=(2, 3), keepdim=True) + 1e-3)
-    equalised = 2.5 * (blurs[1] - 0.45)
-    for band in (image - blurs[0], blurs[0] - blurs[1]):
-        # Roots make the contrast that of the tissue at large, whatever masses and clips there are.
-        contrast = (inner * (band.abs() + 1e-4).sqrt()).sum(dim=(2, 3), keepdim=True).square()
-        equalised = equalised + 2 * (0.1 * band / (contrast + 0.004)).tanh()
-    return (equalised + 1.5) * tissue - 1.5

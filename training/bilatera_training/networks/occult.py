@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bilatera_training.networks.detectors import smoothed, strongest_cells, tissue_share
+from bilatera_training.networks.equalisation import equalised
 
 TrunkName = Literal["resnet18.a1_in1k", "vgg16.tv_in1k"]
 
@@ -16,7 +17,8 @@ STRIDE = 16
 """The trunk's. The map's cells are half as wide."""
 
 _FEATURES, _SUMMARY_FEATURES = 64, 16
-_EXCESS_GAIN = 7
+_EXCESS_IN_MAP, _EXCESS_IN_SCORE = 7, 10
+_NORMAL_EXCESS = 0.08
 _STRIDED = ("layer2", "layer3")
 
 
@@ -39,7 +41,7 @@ class Branch(nn.Module):
 
     def forward(self, channels: Tensor) -> tuple[Tensor, Tensor]:
         """The cells' logits, and the features behind them."""
-        features, levels = smoothed(channels * 4), []
+        features, levels = smoothed(channels), []
         for name, layer in self.trunk.named_children():
             features = layer(smoothed(features) if name in _STRIDED else features)
             if name in self.trunk.return_layers:  # type: ignore[operator]
@@ -71,14 +73,17 @@ class FusedClassifier(nn.Module):
 
     def branch(self, index: int, channels: Tensor) -> tuple[Tensor, Tensor]:
         """The cells' logits of a CC (0) or MLO (1) view, and its summary, which starts with its logit."""
-        logits, features = self.branches[index % len(self.branches)](channels * self.seen)
-        if self.summarise is None:
-            logits = logits + _EXCESS_GAIN * self._excess(channels)
-        summary = strongest_cells(logits, 3)
         if self.summarise is not None:
+            logits, features = self.branches[index](4 * channels * self.seen)
             attended = (features.flatten(2) * logits.flatten(2).softmax(dim=2)).sum(dim=2)
-            summary = torch.cat([summary, torch.tanh(self.summarise(attended))], dim=1)
-        return logits, summary
+            return logits, torch.cat([strongest_cells(logits, 3), self.summarise(attended).tanh()], dim=1)
+        levels = torch.cat([equalised(channels[:, :1]), 4 * channels[:, 1:]], dim=1)
+        logits, _ = self.branches[0](levels * self.seen)
+        excess = self._excess(channels)
+        logits = logits + _EXCESS_IN_MAP * excess
+        # On its own too, or a node or an island of gland on the other side outscores a broad density.
+        broad = _EXCESS_IN_SCORE * (strongest_cells(excess, 3) - _NORMAL_EXCESS)
+        return logits, strongest_cells(logits, 6) + broad
 
     def _excess(self, channels: Tensor) -> Tensor:
         """For each cell, the mean of the seen RCDT images over about 30 mm, faded out towards the skin.

@@ -44,7 +44,7 @@ class AnomalyRecipe(Recipe[AnomalyPreset]):
     name = "anomaly"
     splits = (Split.GENERATOR, Split.TRAIN)
     presets = {  # noqa: RUF012
-        "compact": AnomalyPreset(Canvas(1.0, 320, 256), (64, 64, 48, 16, 16), 32, 12),
+        "compact": AnomalyPreset(Canvas(1.0, 320, 256), (64, 64, 48, 16, 16), 32, 10),
         "paper": AnomalyPreset(Canvas(0.625, 512, 512), (*[512] * 5, 256, 128, 64), 512, 8, adversarial=True),
     }
 

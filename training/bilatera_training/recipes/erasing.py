@@ -21,7 +21,7 @@ from bilatera_training.networks.detectors import CELL, strongest_cells
 from bilatera_training.networks.eraser import Eraser
 from bilatera_training.networks.stylegan2 import SEED_SPREAD
 
-_WINDOW_MM = (144, 96)
+_WINDOW_MM = (176, 112)
 _CANCERS_AN_IMAGE = (0.1, 0.25, 0.35, 0.3)
 
 

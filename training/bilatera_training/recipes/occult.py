@@ -23,7 +23,6 @@ from bilatera_training.data.comparisons import Comparisons, draw_processing, ins
 from bilatera_training.data.manifest import Example, Split, by_woman
 from bilatera_training.data.outlines import cancer_masks, cancer_outlines, cut_real_masses
 from bilatera_training.data.synthetic_artifacts import with_artifacts
-from bilatera_training.networks.folding import with_folded_norms
 from bilatera_training.networks.occult import STRIDE, FusedClassifier, TrunkName
 from bilatera_training.recipes import checkpoint
 from bilatera_training.recipes.consistency import map_distance, with_artifacts_near_peaks
@@ -34,6 +33,7 @@ from bilatera_training.recipes.simulator import SimulatorRecipe
 
 _WINDOW = (192, 128)
 _UNRELATED_SHARE = 0.2
+_FINDINGS = ((1, 1, 2), (0, 0, 0, 1))
 _ASIDE_EVERY = 8
 
 
@@ -116,9 +116,10 @@ class OccultRecipe(Recipe[OccultPreset]):
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
         if self.schedule:
             return self._published_step(self.schedule, rng, progress)
-        losses = self._losses(rng)
+        # Steadiness is cheap to learn once the cancers are found, so most copies come late.
+        losses = self._losses(self.preset.batch // (1 if progress > 0.65 else 2) or 1, rng)
         # Consistency comes in slowly: at the start, a blank map would meet it best.
-        weights = {"cells": 1, "ranking": 1, "consistency": 6 * progress}
+        weights = {"cells": 1, "sides": 1, "ranking": 1, "consistency": 5 * progress}
         total = torch.stack([weights[name] * loss for name, loss in losses.items()]).sum()
         self.optimizer_step("classifier", total, self.preset.rate * warm_cosine(progress))
         ema_update(self.average, self.classifier, 0.9 + 0.095 * progress**0.25)
@@ -127,25 +128,20 @@ class OccultRecipe(Recipe[OccultPreset]):
     def servables(self) -> dict[str, Servable]:
         canvas, cell = self.preset.canvas, None if self.preset.published else STRIDE
         channels = (3, *canvas.shape)
-        return {"occult": Servable(with_folded_norms(self.average), canvas, (channels, channels, (2,)), cell)}
+        return {"occult": Servable(self.average, canvas, (channels, channels, (2,)), cell)}
 
-    def _losses(self, rng: Generator) -> dict[str, Tensor]:
+    def _losses(self, copies: int, rng: Generator) -> dict[str, Tensor]:
         """The losses on breasts with inserted findings, on outlined cancers, and on cancers beside controls.
 
-        Some of those come again with artifacts, and must give the same map.
+        So many of those come again with artifacts, and must give the same map.
         """
         count = max(self.preset.batch // 2, 1)
         known = [one for _ in range(count) for one in self._with_inserted(rng)]
         known += [self._outlined(rng) for _ in range(count if self.outlined else 0)]
         ranked = [one for _ in range(count if self.cases.cancers else 0) for one in self._with_control(rng)]
-        channels = self._channels([*known, *ranked])
-        copied = rng.choice(len(channels), count, replace=False).tolist()
-        changes = [
-            with_artifacts_near_peaks(image, image, self.preset.canvas.spacing_mm, rng) - image
-            for image in channels[copied, IMAGE]
-        ]
-        # An artifact adds about as much to an RCDT image as to the breast.
-        batch = self.tensor(np.concatenate([channels, channels[copied] + np.array(changes)[:, None]]))
+        compared = [*known, *ranked]
+        copied = rng.choice(len(compared), copies, replace=False).tolist()
+        batch = self.tensor(self._channels(compared + [_disguised(compared[n], rng) for n in copied]))
         masks = self.tensor([one.masks for one in known])
         if rng.random() < 0.5:
             batch, masks = batch.flip(2), masks.flip(2)
@@ -153,22 +149,26 @@ class OccultRecipe(Recipe[OccultPreset]):
             cells, logits = self.classifier.branch(0, batch.contiguous(memory_format=torch.channels_last))
         losses = {
             "cells": cell_loss(cells[: len(known)], *masks.chunk(2, dim=1)),
-            "consistency": map_distance(cells[copied], cells[-count:])
-            + F.mse_loss(logits[copied], logits[-count:]),
+            "consistency": map_distance(cells[copied], cells[-copies:])
+            + F.mse_loss(logits[copied], logits[-copies:]),
         }
+        # Where only one side of a pair has a finding, that side must score higher.
+        found = masks[: 2 * count, 0].amax(dim=(1, 2)).view(-1, 2).diff().flatten()
+        lead = logits[: 2 * count].view(-1, 2).diff().flatten()
+        losses["sides"] = (F.softplus(-2 * found * lead) * found.abs()).mean()
         if ranked:
-            losses["ranking"] = ranking_loss(*logits[len(known) : -count].view(-1, 2).unbind(dim=1))
+            losses["ranking"] = ranking_loss(*logits[len(known) : -copies].view(-1, 2).unbind(dim=1))
         return losses
 
     def _with_inserted(self, rng: Generator) -> list[_Compared]:
-        """A normal pair both ways round. Each side gets up to two findings, which are none of the other's."""
+        """A normal pair both ways round. One side gets findings, and at times the other one of its own."""
         own = pick(self.normal, rng)
         other = self._unrelated(own, rng) if rng.random() < _UNRELATED_SHARE else self.other_breast[own]
         assert other
         frames, _ = self.comparisons.frames([own, other], _WINDOW, rng)
         masks = np.zeros((2, 2, *_WINDOW), np.float32)
         for side, (lesion, ignored) in enumerate(masks):
-            for _ in range(pick((0, 1, 1, 2), rng)):
+            for _ in range(pick(_FINDINGS[side], rng)):
                 inserted = insert_density(frames[side], self.real_masses, rng)
                 frames[side] = inserted.frame
                 cv2.circle(lesion, inserted.at[::-1], round(0.8 * inserted.radius), (1,), cv2.FILLED)
@@ -247,6 +247,15 @@ def _processed(frames: Sequence[Frame], rng: Generator) -> list[Frame]:
     processing = draw_processing(rng)
     shown = [processing.apply(with_artifacts(frame, rng), rng) for frame in frames]
     return [replace(frame, pixels=normalised_like(frame, frame.pixels)) for frame in shown]
+
+
+def _disguised(compared: _Compared, rng: Generator) -> _Compared:
+    """The same breasts, each with more artifacts."""
+    own, other = (
+        replace(one, pixels=with_artifacts_near_peaks(one.pixels, one.pixels, one.canvas.spacing_mm, rng))
+        for one in compared[:2]
+    )
+    return _Compared(own, other, compared.masks)
 
 
 def _woman_of(exam: Mapping[Side, Views]) -> tuple[str, str]:

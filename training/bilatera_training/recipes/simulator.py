@@ -18,7 +18,6 @@ from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.comparisons import Comparisons, draw_processing, insert_density, normalised_like
 from bilatera_training.data.manifest import Example, Label, Split
 from bilatera_training.data.outlines import cancer_masks, contrast_weights, cut_real_masses, outline_mask
-from bilatera_training.networks.folding import with_folded_norms
 from bilatera_training.networks.pix2pix import OctaveGenerator, PatchGAN, UNet, Upsampling
 from bilatera_training.recipes.recipe import Recipe, Servable, ema_update, frozen_copy, warm_cosine
 
@@ -120,7 +119,7 @@ class SimulatorRecipe(Recipe[SimulatorPreset]):
 
     def servables(self) -> dict[str, Servable]:
         canvas = self.preset.canvas
-        clamped = nn.Sequential(with_folded_norms(self.average), nn.Hardtanh(0, 1))
+        clamped = nn.Sequential(self.average, nn.Hardtanh(0, 1))
         return {"simulator": Servable(clamped, canvas, ((1, *canvas.shape),))}
 
     def _pair(self, rng: Generator) -> list[Frame]:
