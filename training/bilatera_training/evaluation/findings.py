@@ -15,7 +15,7 @@ from bilatera_training.evaluation.froc import Froc, froc, lies_on_cancer, outlin
 from bilatera_training.evaluation.scoring import ScoredExam
 from bilatera_training.evaluation.statistics import Estimate, mean, numbered, share
 
-_SMALL_MM = 45.0
+SMALL_MM = 45.0
 _GRID_MM = 0.25
 
 
@@ -47,7 +47,7 @@ class FindingFigures(BaseModel):
             ("Findings off the cancer, an image", "images", self.off_cancer),
             ("Findings an image without cancer", "images", self.without_cancer),
             ("Dice of the outline", "outlines", self.dice),
-            (f"Dice where the cancer's outline is under {_SMALL_MM:g} mm", "outlines", self.dice_of_small),
+            (f"Dice where the cancer's outline is under {SMALL_MM:g} mm", "outlines", self.dice_of_small),
             ("Cancers found in both views that are one finding", "breasts", self.linked),
             ("Linked findings that lie on the cancer in both views", "findings", self.right_links),
         ):
@@ -102,7 +102,7 @@ def finding_figures(exams: Sequence[ScoredExam]) -> FindingFigures | None:
             {i: [(p.score, p.location.row, p.location.column) for p in own] for i, own in by_image.items()}
         ),
         dice=_mean([(image, dice) for image, dice, _ in overlaps]),
-        dice_of_small=_mean([(image, dice) for image, dice, size_mm in overlaps if size_mm < _SMALL_MM]),
+        dice_of_small=_mean([(image, dice) for image, dice, size_mm in overlaps if size_mm < SMALL_MM]),
         linked=_share(linked),
         right_links=_share(right),
     )

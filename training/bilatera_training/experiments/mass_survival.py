@@ -16,6 +16,7 @@ from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.lesions import Lesion, insert_lesion
 from bilatera_training.data.manifest import Example, Label
 from bilatera_training.data.outlines import cancer_outlines, contrast_weights, outline_mask
+from bilatera_training.evaluation.findings import SMALL_MM
 from bilatera_training.evaluation.statistics import Estimate, estimate, numbered
 
 SURVIVING = "Contrast surviving"
@@ -65,7 +66,10 @@ def _contrasts(
         weights = contrast_weights(cancer, frame)
         if (before := float(np.sum(weights * frame.pixels))) >= _FAINTEST:
             simulated = simulate(frame.pixels)
-            yield f"{SURVIVING}, {name}", before, float(np.sum(weights * simulated))
+            after = float(np.sum(weights * simulated))
+            yield f"{SURVIVING}, {name}", before, after
+            if 2 * np.sqrt(cancer.sum() / np.pi) * frame.canvas.spacing_mm < SMALL_MM:
+                yield f"Contrast of those under {SMALL_MM:g} mm surviving, {name}", before, after
             clear = cv2.erode((frame.mask & ~cancer).astype(np.uint8), np.ones((13, 13), np.uint8)) > 0
             theirs, ours = ((image - blurred(image, 3))[clear] for image in (frame.pixels, simulated))
             if theirs.any():

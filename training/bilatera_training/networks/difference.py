@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_SMOOTHING_MM = 2.0
-_HALF_AT = 0.25
+_SMOOTHING_MM = 1.0
+"""More would let a broad, slight dimming of gland score as high as a small mass."""
+_HALF_AT = 0.4
 """The difference, in a breast frame's grey levels, that scores 0.5."""
 
 

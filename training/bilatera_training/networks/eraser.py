@@ -13,9 +13,9 @@ from bilatera_training.networks.stylegan2 import Draw, SeededProjector, StyledCo
 
 _TRUNK = "resnet18.a1_in1k"
 _TRUNK_WIDTHS = (256, 128, 64)
-_ERASED_FROM = 0.75
-"""The logit at which half of a shadow goes. A lower one takes more of faint masses, and of gland."""
-_DEEPER = 1.2
+_ERASED_FROM, _STEEPNESS = -1.1, 1.4
+"""The logit at which half of a shadow goes, and the slope. A lower one takes more of masses and gland."""
+_DEEPER = 1.3
 """Makes up for the rim of a shadow, where the network is less sure."""
 
 
@@ -69,7 +69,7 @@ class Eraser(SeededProjector):
 
     def start(self, image: Tensor) -> tuple[Tensor, Draw]:
         logits, features, latent = self.read(image)
-        share = _DEEPER * (2 * (doubled(logits) - _ERASED_FROM)).sigmoid()
+        share = _DEEPER * (_STEEPNESS * (doubled(logits) - _ERASED_FROM)).sigmoid()
 
         def draw(latents: Tensor) -> Tensor:
             seeded = (latents + self.offsets[: latents.shape[1]]).unbind(dim=1)
