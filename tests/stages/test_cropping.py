@@ -55,6 +55,6 @@ def test_each_view_of_a_breast_is_cropped_to_its_own_box():
     (output,) = ModelSet({"occult": layout}, infer).run_cropped(
         "occult", [{"cc": cc, "mlo": absent, "present": np.ones(2)}], lambda name: name.removesuffix("_map")
     )
-    assert seen == [{"cc": (3, 144, 112), "mlo": (3, 16, 16), "present": (2,)}]
+    assert seen == [{"cc": (3, 144, 112), "mlo": (3, 32, 32), "present": (2,)}]
     assert np.array_equal(output["cc_map"], means(cc[:1], 8))
     assert not output["mlo_map"].any()

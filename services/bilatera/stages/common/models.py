@@ -116,9 +116,10 @@ def check_unit_range(values: ArrayLike, what: str) -> None:
 
 
 def _box(image: Image, cell: int) -> tuple[int, int, int]:
-    """The top, bottom and right of the cells with tissue, and of one more cell all round."""
+    """The top, bottom and right of the cells with tissue, and of one more all round: 2 x 2 at least."""
     left, top, width, height = cv2.boundingRect((image > 0).astype(np.uint8))
-    return max(top // cell - 1, 0), (top + height - 1) // cell + 2, (left + width - 1) // cell + 2
+    last_row, last_column = max(top + height - 1, 0), max(left + width - 1, 0)
+    return max(top // cell - 1, 0), last_row // cell + 2, last_column // cell + 2
 
 
 def _part(tensor: Image, box: tuple[int, int, int], grid_rows: int) -> Image:
