@@ -83,7 +83,7 @@ class FusedClassifier(nn.Module):
         logits = logits + _EXCESS_IN_MAP * excess
         # On its own too, or a node or an island of gland on the other side outscores a broad density.
         broad = _EXCESS_IN_SCORE * (strongest_cells(excess, 3) - _NORMAL_EXCESS)
-        return logits, strongest_cells(logits, 16) + broad
+        return logits, strongest_cells(logits, 3) + broad
 
     def _excess(self, channels: Tensor) -> Tensor:
         """For each cell, the mean of the seen RCDT images over about 30 mm, faded out towards the skin.
