@@ -6,13 +6,16 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
+import torch
 from numpy.random import Generator
 
 from bilatera.imaging.breast import DENSE, FAT
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Image
 from bilatera_training.data.augment import Augmentation, blurred, random_point
+from bilatera_training.data.batch_augment import with_densities
 from bilatera_training.data.cached_dataset import CachedDataset
+from bilatera_training.data.drawn_cancers import DrawnCancers
 from bilatera_training.data.lesions import Inserted, Lesion, insert_lesion
 from bilatera_training.data.manifest import Example
 from bilatera_training.data.shapes import ovoid, with_shadow
@@ -88,6 +91,13 @@ def insert_density(frame: Frame, real_masses: Sequence[Image], rng: Generator) -
     if rng.random() < _LARGE_SHARE:
         lesion = replace(lesion, radius_mm=rng.uniform(15, 30))
     return insert_lesion(frame, lesion, real_masses, rng)
+
+
+def insert_fitted(frame: Frame, cancers: DrawnCancers, rng: Generator) -> tuple[Frame, Image]:
+    """Insert a drawn cancer that is fitted to the tissue's contrast. Also returns its thickness, 0..1."""
+    image, added, shape = cancers.insert(frame.pixels, 1, 0.5, rng)
+    pixels, _ = with_densities(*(torch.from_numpy(one).float()[None, None] for one in (image, added)))
+    return replace(frame, pixels=pixels[0, 0].numpy()), shape
 
 
 def normalised_like(frame: Frame, pixels: Image) -> Image:

@@ -19,7 +19,14 @@ from bilatera.imaging.types import Image, Side, View
 from bilatera_training.data.augment import pick
 from bilatera_training.data.cached_dataset import CachedDataset
 from bilatera_training.data.cases import Case, Cases, Views
-from bilatera_training.data.comparisons import Comparisons, draw_processing, insert_density, normalised_like
+from bilatera_training.data.comparisons import (
+    Comparisons,
+    draw_processing,
+    insert_density,
+    insert_fitted,
+    normalised_like,
+)
+from bilatera_training.data.drawn_cancers import DrawnCancers
 from bilatera_training.data.manifest import Example, Split, by_woman
 from bilatera_training.data.outlines import cancer_masks, cancer_outlines, cut_real_masses
 from bilatera_training.data.synthetic_artifacts import with_artifacts
@@ -32,8 +39,8 @@ from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update
 from bilatera_training.recipes.simulator import SimulatorRecipe
 
 _WINDOW = (192, 128)
-_UNRELATED_SHARE = 0.2
-_FINDINGS = ((1, 1, 2), (0, 0, 0, 1))
+_UNRELATED_SHARE, _FITTED_SHARE = 0.2, 0.55
+_FINDINGS = ((1, 2, 3), (0, 0, 1, 2))
 _ASIDE_EVERY = 8
 
 
@@ -91,6 +98,7 @@ class OccultRecipe(Recipe[OccultPreset]):
         # A Servable is no module, so the simulator stays out of this model's checkpoint.
         self.simulator = checkpoint.load(SimulatorRecipe, run, self.device)[0].servables()["simulator"]
         self.real_masses = cut_real_masses(dataset, self.preset.canvas)
+        self.drawn = DrawnCancers(self.preset.canvas.spacing_mm)
         exams = dataset.exams()
         self.other_breast = {
             example: exam.get(side.other, {}).get(view)
@@ -169,6 +177,10 @@ class OccultRecipe(Recipe[OccultPreset]):
         masks = np.zeros((2, 2, *_WINDOW), np.float32)
         for side, (lesion, ignored) in enumerate(masks):
             for _ in range(pick(_FINDINGS[side], rng)):
+                if rng.random() < _FITTED_SHARE:
+                    frames[side], shape = insert_fitted(frames[side], self.drawn, rng)
+                    lesion[shape > 0.25], ignored[shape > 0.1] = 1, 1
+                    continue
                 inserted = insert_density(frames[side], self.real_masses, rng)
                 frames[side] = inserted.frame
                 cv2.circle(lesion, inserted.at[::-1], round(0.8 * inserted.radius), (1,), cv2.FILLED)
