@@ -23,15 +23,15 @@ _SHIPPED = {
     "1c2290ae2c22aea1a5b57fea1b28acf47dd455c09c3172b90f53bd24dc6ae8a0": ("mini-mias", "rsna"),
     "037cdd2ca7c20efb51b210b1992bbed874dc484306b7d0e4ebf83b5413cee5cd": _OF_COMPACT_4,
     "bb17871260650d8211e8daa53caeeef9a7054e7cf4dd898f5e84f77b97178109": _OF_COMPACT_4,
+    "c0d7cfe2c9c504425909f975bbd319aac3823b651494a42bf7293fb5e72a81bb": _OF_COMPACT_4,
 }
 """By its hash, the data sets of each bundle that has been shipped. Add one before it is replaced."""
 
+_SEEN_BY_THE_SIMULATOR = (("mini-mias", "46"), ("mini-mias", "71"))
 _PAIRS_HELD_OUT: dict[str, tuple[tuple[str, str], ...]] = {
     "89518b01910b8831a4ffd05e39a11ad0ef39e35e2b031a64f8d1487a86dd1d3e": (),
-    "b8c247a0193a8ef74934be5b1f006d5122a8215dae093f88a76fe42d19b03879": (
-        ("mini-mias", "46"),
-        ("mini-mias", "71"),
-    ),
+    "b8c247a0193a8ef74934be5b1f006d5122a8215dae093f88a76fe42d19b03879": _SEEN_BY_THE_SIMULATOR,
+    "58204354ea0137554dc7fc4a87fb5521682296dc00b4b25e18c0b42ca95944e8": _SEEN_BY_THE_SIMULATOR,
 }
 """The shipped models that were trained on the fixed split after `import --hold-out-pairs`.
 
