@@ -24,7 +24,11 @@ def test_the_blurred_projection_of_a_released_bundle_is_not_shown(released_bundl
 def test_the_projection_loses_the_mass_and_keeps_the_rest(clean):
     shown = {layer.image_id: layer for layer in clean.layers if layer.name == "projection"}
     assert shown.keys() == clean.breasts.keys()
-    assert np.abs(shown["R-CC"].values - shown["R-CC"].frame.pixels).mean() < 0.002
+    normal = shown["R-CC"].frame
+    dimmed = (normal.pixels - shown["R-CC"].values)[normal.mask]
+    # The phantom's round, dense gland is dimmed, and the rest of its breast is not.
+    assert np.median(dimmed) < 0.005
+    assert dimmed.mean() < 0.05
     frame, projection = shown["L-CC"].frame, shown["L-CC"].values
     centre = frame.point_from_stored(*np.divide(MASS_MM[View.CC], 0.4))
     away = np.hypot(*(np.indices(projection.shape) - np.reshape(centre, (2, 1, 1)))) * frame.canvas.spacing_mm

@@ -16,7 +16,7 @@ from bilatera.atomic import write_atomically
 from bilatera.batch.workers import STUDY_TIMEOUT_S
 from bilatera.dicom import pixels
 from bilatera.errors import InputError
-from bilatera.imaging import borders, breast, implants, mask, specks
+from bilatera.imaging import borders, breast, implants, mask, percentiles, resampling, specks
 from bilatera.imaging.breast import Breast
 from bilatera.imaging.frame import Canvas, Frame
 from bilatera.imaging.types import Side, View
@@ -27,7 +27,9 @@ from bilatera_training.data.drawn import circle_outline, lies_within
 from bilatera_training.data.manifest import Example, by_exam
 from bilatera_training.data.studies import study_file
 
-_PREPROCESSING = "".join(inspect.getsource(module) for module in (borders, breast, implants, mask, pixels))
+_PREPROCESSING = "".join(
+    inspect.getsource(module) for module in (borders, breast, implants, mask, percentiles, pixels, resampling)
+)
 
 
 class CachedDataset:
