@@ -35,8 +35,8 @@ from bilatera.runtime.certificates import CertificateExpiry
 from bilatera.runtime.logs import log
 
 _IDLE_S, _LONGEST_PAUSE_S = 0.5, 8
-# These ask only the spool while they are idle, and each lies between a result and its PACS.
-_SHORTER_IDLE_S = {"report": 0.05, "deliver": 0.05}
+# These cost little while they are idle, and each lies between a study's last image and its result.
+_SHORTER_IDLE_S = dict.fromkeys(("submit", "report", "deliver"), 0.05)
 _DRAIN_S = 20
 
 

@@ -18,7 +18,7 @@ from bilatera.runtime.logs import log
 from bilatera.study.supersession import ANOTHER_PATIENT
 from bilatera.v1 import service_pb2 as api
 
-_PAUSE_S = 10
+_PAUSE_S, _ASK_EVERY_S = 10, 0.5
 _REJECTIONS_AT_A_TIME = 1000
 
 
@@ -35,13 +35,18 @@ class Submitting:
         self._client, self._repository, self._studies, self._outbox = client, repository, studies, outbox
         self._metrics, self._arriving = metrics, arriving
         self._cleared: list[str] = []
+        self._ask_at = 0.0
 
     def step(self) -> bool:
-        # Deletions come first, so that no deleted study is brought back from the spool.
         now = time.time()
+        if time.monotonic() < self._ask_at and not self._due(now):
+            return False
+        self._ask_at = 0
+        # Deletions come first, so that no deleted study is brought back from the spool.
         if self._follow_deletions() or self._tell_rejections():
             return True
-        if not (state := self._repository.due(Phase.COLLECTING, now, but=self._arriving())):
+        if not (state := self._due(now)):
+            self._ask_at = time.monotonic() + _ASK_EVERY_S
             return False
         if self._studies.discard_if_deleted(state):
             self._metrics.submissions.labels("deleted").inc()
@@ -63,6 +68,9 @@ class Submitting:
                 self._repository.note(state.uid, submit_error=cause)
             raise
         return True
+
+    def _due(self, now: float) -> StudyState | None:
+        return self._repository.due(Phase.COLLECTING, now, but=self._arriving())
 
     def _follow_deletions(self) -> bool:
         repository = self._repository
