@@ -41,6 +41,7 @@ from bilatera_training.recipes.simulator import SimulatorRecipe
 _WINDOW = (192, 128)
 _UNRELATED_SHARE, _FITTED_SHARE = 0.2, 0.55
 _FINDINGS = ((1, 2, 3), (0, 0, 1, 2))
+"""How many are inserted into the first and the second breast of a pair: one of these."""
 _ASIDE_EVERY = 8
 
 
@@ -124,8 +125,9 @@ class OccultRecipe(Recipe[OccultPreset]):
     def step(self, rng: Generator, progress: float) -> dict[str, float]:
         if self.schedule:
             return self._published_step(self.schedule, rng, progress)
+        count = max(self.preset.batch // 2, 1)
         # Steadiness is cheap to learn once the cancers are found, so most copies come late.
-        losses = self._losses(self.preset.batch // (1 if progress > 0.65 else 2) or 1, rng)
+        losses = self._losses(count, 2 * count if progress > 0.65 else count, rng)
         # Consistency comes in slowly: at the start, a blank map would meet it best.
         weights = {"cells": 1, "sides": 1, "ranking": 1, "consistency": 5 * progress}
         total = torch.stack([weights[name] * loss for name, loss in losses.items()]).sum()
@@ -138,12 +140,11 @@ class OccultRecipe(Recipe[OccultPreset]):
         channels = (3, *canvas.shape)
         return {"occult": Servable(self.average, canvas, (channels, channels, (2,)), cell)}
 
-    def _losses(self, copies: int, rng: Generator) -> dict[str, Tensor]:
+    def _losses(self, count: int, copies: int, rng: Generator) -> dict[str, Tensor]:
         """The losses on breasts with inserted findings, on outlined cancers, and on cancers beside controls.
 
-        So many of those come again with artifacts, and must give the same map.
+        There are `count` cases of each. `copies` of them come again with artifacts, and must give one map.
         """
-        count = max(self.preset.batch // 2, 1)
         known = [one for _ in range(count) for one in self._with_inserted(rng)]
         known += [self._outlined(rng) for _ in range(count if self.outlined else 0)]
         ranked = [one for _ in range(count if self.cases.cancers else 0) for one in self._with_control(rng)]
