@@ -50,9 +50,9 @@ def test_a_mirror_gains_nothing_and_a_blur_shows_in_the_spectrum(dataset, runner
 
 
 def test_a_mirror_leaves_all_of_a_mass_and_a_blank_breast_shows_in_the_detail(dataset, runner):
-    assert values(survival_figures, dataset, runner, {"simulator": torch.clone}) == pytest.approx([1, 1, 1])
+    assert values(survival_figures, dataset, runner, {"simulator": torch.clone}) == pytest.approx([1] * 4)
     blank = {"simulator": lambda image: torch.full_like(image, 0.3)}
-    assert values(survival_figures, dataset, runner, blank) == pytest.approx([0, 0, 0], abs=1e-4)
+    assert values(survival_figures, dataset, runner, blank) == pytest.approx([0] * 4, abs=1e-4)
 
 
 @pytest.mark.parametrize(("sign", "right"), [(1, 1), (-1, 0)])

@@ -21,7 +21,7 @@ from bilatera_training.data.manifest import Example
 from bilatera_training.data.shapes import ovoid, with_shadow
 
 _KEPT_BYTES = 1 << 30
-_PLAIN_SHARE, _LARGE_SHARE, _REAL_SHARE = 0.3, 0.15, 0.35
+_LARGE_SHARE, _REAL_SHARE = 0.15, 0.35
 
 
 class Comparisons:
@@ -76,9 +76,11 @@ def draw_processing(rng: Generator) -> Augmentation:
     return drawn
 
 
-def insert_density(frame: Frame, real_masses: Sequence[Image], rng: Generator) -> Inserted:
+def insert_density(
+    frame: Frame, real_masses: Sequence[Image], rng: Generator, plain_share: float = 0.25
+) -> Inserted:
     """Insert a drawn or real mass, of up to 60 mm, or a plain asymmetry."""
-    if rng.random() < _PLAIN_SHARE:
+    if rng.random() < plain_share:
         radius = np.exp(rng.uniform(np.log(6), np.log(35))) / frame.canvas.spacing_mm
         body = ovoid(2 * round(2 * radius) + 1, radius, aspect=rng.uniform(1, 1.5), roughness=0.05, rng=rng)
         shadow = blurred(body ** rng.uniform(0.1, 1.5), radius * rng.uniform(0.05, 0.45))

@@ -39,7 +39,7 @@ from bilatera_training.recipes.recipe import Recipe, Servable, adamw, ema_update
 from bilatera_training.recipes.simulator import SimulatorRecipe
 
 _WINDOW = (192, 128)
-_UNRELATED_SHARE, _FITTED_SHARE = 0.2, 0.55
+_UNRELATED_SHARE, _FITTED_SHARE, _PLAIN_SHARE = 0.2, 0.55, 0.3
 _FINDINGS = ((1, 2, 3), (0, 0, 1, 2))
 """How many are inserted into the first and the second breast of a pair: one of these."""
 _ASIDE_EVERY = 8
@@ -182,7 +182,7 @@ class OccultRecipe(Recipe[OccultPreset]):
                     frames[side], shape = insert_fitted(frames[side], self.drawn, rng)
                     lesion[shape > 0.25], ignored[shape > 0.1] = 1, 1
                     continue
-                inserted = insert_density(frames[side], self.real_masses, rng)
+                inserted = insert_density(frames[side], self.real_masses, rng, _PLAIN_SHARE)
                 frames[side] = inserted.frame
                 cv2.circle(lesion, inserted.at[::-1], round(0.8 * inserted.radius), (1,), cv2.FILLED)
                 cv2.circle(ignored, inserted.at[::-1], round(1.1 * inserted.radius), (1,), cv2.FILLED)
