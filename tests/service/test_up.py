@@ -13,7 +13,7 @@ import pytest
 from bilatera.gateway.client import Client
 from bilatera.standalone.child_log import ChildLog
 from bilatera.standalone.ports import choose_ports
-from bilatera.standalone.programs import HOST, redis_program, triton_program
+from bilatera.standalone.programs import HOST, free_ports, redis_program, triton_program
 from tests.service.harness import children, installed, until
 from tests.service.up import Up
 from tests.support import bilatera
@@ -128,3 +128,8 @@ def test_nothing_is_imported_from_the_working_folder(bare, tmp_path):
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (tmp_path / "out/summary.csv").exists(), run.stderr
     assert not (tmp_path / "imported").exists()
+
+
+def test_a_free_port_is_given_once_and_lies_below_those_that_the_system_hands_out():
+    ports = [port for _ in range(100) for port in free_ports(2)]
+    assert (len(set(ports)), max(ports) < 32768) == (200, True)

@@ -3,18 +3,25 @@
 import hashlib
 import logging
 import os
+import secrets
 import shutil
 import socket
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 
 from bilatera.errors import SetupError
 from bilatera.runtime.logs import log
 
 HOST = "127.0.0.1"
+
+_PORTS = range(20000, 30000)
+# A random start keeps two processes apart.
+_next_ports = islice(cycle(_PORTS), secrets.randbelow(len(_PORTS)), None)
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,14 @@ class Program:
 
 
 def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server((HOST, 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in sockets]
-    for listener in sockets:
-        listener.close()
-    return ports
+    """Ports for servers that are yet to start. Each comes once, and the system hands none of them out."""
+    ports: list[int] = []
+    for port in islice(_next_ports, len(_PORTS)):
+        with suppress(OSError), socket.create_server((HOST, port)):
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise SetupError(f"fewer than {count} ports of {HOST} are free from {_PORTS[0]} to {_PORTS[-1]}")
 
 
 def redis_program(folder: Path, port: int, password: str) -> Program:
