@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,3 +84,15 @@ def peak_mb(pid):
         return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     except (OSError, IndexError):
         return 0
+
+
+def cpu_s_and_peak_mb(command, **options):
+    """Of a command that must succeed. Its `ru_maxrss` would start at this process's own size."""
+    peak, before = 0, os.times()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
+        while process.poll() is None:
+            peak = max(peak, peak_mb(process.pid))
+            time.sleep(0.02)
+    assert process.returncode == 0
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system, peak

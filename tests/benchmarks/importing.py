@@ -1,11 +1,8 @@
 """`bilatera import` on a set of the RSNA challenge's size, as DICOM files."""
 
-import os
-import subprocess
-
 import numpy as np
 
-from tests.benchmarks.figures import Row
+from tests.benchmarks.figures import Row, cpu_s_and_peak_mb
 from tests.support import BILATERA
 from tests.training.downloads import RSNA_HEADER, link, write_lines, write_rsna_file
 
@@ -34,10 +31,8 @@ def importing(folder):
         lines.append(f"1,{woman},{image},{side},{view},61.0,{ill},{ill},0,{1 - ill}.0,0,B,49,False")
     write_lines(folder / "train.csv", RSNA_HEADER, *lines)
     command = [BILATERA, "import", "--rsna", folder, "--out", folder / "manifest.csv"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert (status, (folder / "manifest.csv").read_text().count("\n")) == (0, ROWS + 1)
-    seconds, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    seconds, megabytes = cpu_s_and_peak_mb(command)
+    assert (folder / "manifest.csv").read_text().count("\n") == ROWS + 1
     yield Row(
         f"Importing {ROWS:,} DICOM files: CPU time", f"{seconds:.0f} s", target="60 s", met=seconds < 60
     )

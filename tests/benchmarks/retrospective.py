@@ -1,7 +1,5 @@
 """`evaluate` on 10,000 stored results, with three columns to compare and two to group by."""
 
-import resource
-
 import numpy as np
 from scipy.special import expit
 
@@ -13,8 +11,8 @@ from bilatera.report.files import result_json
 from bilatera.report.tables import csv_bytes
 from bilatera_training.evaluation.calibration import refitted
 from bilatera_training.evaluation.stored import rescored
-from tests.benchmarks.figures import Row
-from tests.support import bilatera, phantom
+from tests.benchmarks.figures import Row, cpu_s_and_peak_mb
+from tests.support import BILATERA, phantom
 
 STUDIES, KINDS = 10_000, 300
 
@@ -46,13 +44,10 @@ def retrospective(folder):
     options = (
         "--results results --out out --compare recall --compare birads --compare product --by age --by ward"
     )
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run = bilatera("evaluate", "labels.csv", *options.split(), cwd=folder)
-    assert run.returncode == 0, run.stderr
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    command = [BILATERA, "evaluate", "labels.csv", *options.split()]
+    seconds, megabytes = cpu_s_and_peak_mb(command, cwd=folder)
     work = f"Evaluate {STUDIES:,} stored results of {len(texts[0]) / 1000:.0f} kB"
-    yield Row(work, f"{seconds:.0f} CPU s, {after.ru_maxrss / 1024:.0f} MB")
+    yield Row(work, f"{seconds:.0f} CPU s, {megabytes:.0f} MB")
 
 
 def _with_other_scores(result, bundle, rng, *, cancer):
